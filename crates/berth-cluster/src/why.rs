@@ -1,0 +1,158 @@
+//! `berth why`.
+
+use std::sync::Arc;
+
+use berth_model::{Explanation, Job, JobState, Planned, Progress, Reason, Timestamp, counted};
+use berth_sched::Plan;
+use itertools::Itertools;
+
+use crate::Cluster;
+
+const MOST_NAMED: usize = 20;
+
+pub fn explain_ended(job: &Job) -> Explanation {
+    let (elapsed, cause) = (job.elapsed(job.ended.unwrap_or_default()), &job.cause);
+    let summary = match (job.outcome.unwrap_or(job.state), job.reason) {
+        (_, Reason::JobLaunchFailure) => format!("It could not be started: {cause}."),
+        (_, Reason::SystemFailure) => format!("Its result was lost: {cause}."),
+        (_, Reason::NodeDown) => format!("It lost a node after {elapsed}: {cause}."),
+        (_, Reason::DependencyNeverSatisfied) => format!("Its dependency can never be met: {}.", job.dependency),
+        (JobState::Timeout, _) => format!("It reached its time limit of {}. Raise --time.", job.time_limit),
+        (JobState::Deadline, _) => "It could not start in time to end by its --deadline.".into(),
+        (JobState::Requeued, _) => format!("It was requeued after {elapsed}."),
+        (JobState::Cancelled, _) => {
+            let by = match job.cancelled_by {
+                Some(uid) if uid == job.spec.user.uid => format!(" by {}", job.spec.user.name),
+                Some(uid) => format!(" by the admin with uid {uid}"),
+                None if cause.is_empty() => String::new(),
+                None => return ended_with(job, format!("It was cancelled: {cause}.")),
+            };
+            let when = if job.started.is_some() { format!("after {elapsed}") } else { "before it started".into() };
+            format!("It was cancelled{by} {when}.")
+        }
+        _ if job.exit.signal > 0 => format!("It was killed by signal {} after {elapsed}.", job.exit.signal),
+        _ => format!("It exited with code {} after {elapsed}.", job.exit.code),
+    };
+    ended_with(job, summary)
+}
+
+fn ended_with(job: &Job, summary: String) -> Explanation {
+    Explanation { job: job.label(), state: job.state, reason: job.reason, summary, ..Explanation::default() }
+}
+
+impl Cluster {
+    pub fn explain(&self, job: &Arc<Job>, plan: &Plan, now: Timestamp) -> Explanation {
+        let view = self.viewer(Some(plan))(job);
+        let mut explanation = Explanation {
+            job: job.label(),
+            state: job.state,
+            reason: view.reason,
+            planned: view.planned,
+            ..Explanation::default()
+        };
+        explanation.summary = match job.state {
+            JobState::Pending => self.explain_wait(self.leader(job), &mut explanation, now),
+            _ => self.explain_started(job, now),
+        };
+        explanation
+    }
+
+    fn explain_started(&self, job: &Job, now: Timestamp) -> String {
+        let nodes = job.node_list();
+        let summary = match (job.state, job.time_left(now).finite()) {
+            (JobState::Completing, _) => format!("{} Its processes are being stopped.", explain_ended(job).summary),
+            (JobState::Suspended, _) => format!("An admin suspended it on {nodes}."),
+            (_, Some(left)) => format!("It has run for {} on {nodes}, and has {left} left.", job.elapsed(now)),
+            (_, None) => format!("It has run for {} on {nodes}, and has no time limit.", job.elapsed(now)),
+        };
+        match job.shares().iter().find(|share| self.nodes.get(&share.node).is_some_and(|status| !status.connected)) {
+            Some(share) => format!(
+                "{summary} Node {0} is silent, which does not prove the job dead. It stays as it is until {0} reconnects, \
+                 or an admin runs: scontrol update NodeName={0} State=DOWN Reason=...",
+                share.node
+            ),
+            None => summary,
+        }
+    }
+
+    fn explain_wait(&self, job: &Arc<Job>, explanation: &mut Explanation, now: Timestamp) -> String {
+        let family = job.family();
+        match explanation.reason {
+            Reason::JobHeldUser => return format!("It is held. To let it start: scontrol release {family}"),
+            Reason::JobHeldAdmin => return "An admin holds it, and only an admin can release it.".into(),
+            Reason::BeginTime => return format!("It may not begin for another {}.", job.begin.unwrap_or(now) - now),
+            Reason::DependencyNeverSatisfied => {
+                let failed = job
+                    .dependency
+                    .terms
+                    .iter()
+                    .filter(|term| term.progress == Progress::Failed)
+                    .take(MOST_NAMED)
+                    .join(", ");
+                return format!(
+                    "Its dependency can never be met: {failed}. Cancel it, or run: scontrol update JobId={family} Dependency="
+                );
+            }
+            Reason::Dependency => {
+                let singleton = job.dependency.open_terms().any(|term| term.target.is_none());
+                let namesakes = self.jobs.first_namesakes(job).filter(|_| singleton);
+                let targets = job.dependency.targets().flat_map(|target| self.jobs.named(target));
+                explanation.waits_for =
+                    targets.chain(namesakes).map(|other| other.label()).unique().take(MOST_NAMED).collect();
+                return format!(
+                    "It waits for its dependency: {}.",
+                    job.dependency.open_terms().take(MOST_NAMED).join(", ")
+                );
+            }
+            Reason::JobArrayTaskLimit => {
+                let running = self.jobs.family(family).filter(|other| other.state != JobState::Pending);
+                explanation.waits_for = running.map(|other| other.label()).take(MOST_NAMED).collect();
+                let throttle = job.array.as_ref().and_then(|array| array.throttle).unwrap_or_default();
+                return format!("Its array runs at most {} at once.", counted(throttle, "task"));
+            }
+            Reason::PartitionConfig => {
+                let cause = self.clone().demand(job).err().map(|refusal| refusal.message).unwrap_or_default();
+                return format!("The cluster has changed since it was submitted. {cause}.");
+            }
+            _ => {}
+        }
+        let diagnosis = self.scheduler.diagnose(job.id, now).unwrap_or_default();
+        let ahead = diagnosis.reserved_for.iter().filter_map(|&id| self.jobs.get(id));
+        let in_the_way = self.holders(job, explanation.planned.as_ref(), &diagnosis.busy_nodes);
+        explanation.waits_for = ahead.chain(in_the_way).map(|other| other.label()).unique().take(MOST_NAMED).collect();
+        explanation.findings = diagnosis.findings;
+        explanation.suggestions = self.suggest(job, now);
+        let cause = match explanation.reason {
+            Reason::PartitionDown => return "Its partition is down.".into(),
+            Reason::ReqNodeNotAvail => return "Nodes that it needs are down, drained or overloaded.".into(),
+            Reason::Licenses => "It waits for licences.",
+            _ if !diagnosis.reserved_for.is_empty() => "Starting it now would delay a job ahead of it.",
+            _ => "It waits for resources that other jobs hold.",
+        };
+        let unknown = " Its start is unknown, because it waits on a job with no time limit.";
+        format!("{cause}{}", if explanation.planned.is_some() { "" } else { unknown })
+    }
+
+    /// The running jobs that must end first: on its planned nodes, or else on any that it could use.
+    fn holders<'a>(
+        &'a self,
+        job: &'a Job,
+        planned: Option<&Planned>,
+        busy: &[berth_model::NodeName],
+    ) -> Vec<&'a Arc<Job>> {
+        let (nodes, start) = planned.map_or((busy, Timestamp::MAX), |planned| (&planned.nodes, planned.start));
+        let licenses = &job.spec.request.licenses;
+        let shares_license = |other: &&Arc<Job>| {
+            other.spec.request.licenses.iter().any(|held| licenses.iter().any(|own| own.name == held.name))
+        };
+        let licensed = (!licenses.is_empty())
+            .then(|| self.jobs.all().filter(|other| other.allocation.is_some()).filter(shares_license));
+        let on_nodes = nodes.iter().filter(|node| busy.contains(node)).flat_map(|node| self.jobs.on_node(node));
+        let holders = on_nodes.chain(licensed.into_iter().flatten());
+        holders
+            .filter(|other| other.expiry().unwrap_or(Timestamp::MAX) <= start)
+            .unique_by(|other| other.id)
+            .take(MOST_NAMED)
+            .collect()
+    }
+}

@@ -1,0 +1,41 @@
+//! The vocabulary of berth: ids, amounts, jobs, nodes, and Slurm's spellings of them. No I/O.
+
+mod array;
+mod command;
+mod config;
+mod constraint;
+mod dependency;
+mod effect;
+mod error;
+mod explanation;
+pub mod file_pattern;
+pub mod hostlist;
+mod ids;
+mod job;
+pub mod limits;
+mod node;
+mod request;
+mod size;
+mod step;
+mod text;
+mod time;
+pub mod variables;
+mod view;
+
+pub use array::*;
+pub use command::*;
+pub use config::*;
+pub use constraint::*;
+pub use dependency::*;
+pub use effect::*;
+pub use error::*;
+pub use explanation::*;
+pub use ids::*;
+pub use job::*;
+pub use node::*;
+pub use request::*;
+pub use size::*;
+pub use step::*;
+pub use text::*;
+pub use time::*;
+pub use view::*;
