@@ -152,3 +152,37 @@ impl JobFilter {
                 || job.shares().iter().any(|share| self.nodes.iter().any(|node| **node == *share.node)))
     }
 }
+
+/// Which jobs to list, and with what.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobQuery {
+    pub filter: JobFilter,
+    /// Also those that ended within `min_job_age`.
+    pub recently_ended: bool,
+    /// Also those that ended at or after this time.
+    pub ended_since: Option<Timestamp>,
+    pub submitted_by: Option<Timestamp>,
+    /// Also the attempts that were requeued.
+    pub every_attempt: bool,
+    pub with_plan: bool,
+    pub with_ended_steps: bool,
+    /// Asks the nodes what the running steps have used so far.
+    pub with_usage: bool,
+}
+
+/// A submission with the files of a batch job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SubmitRequest {
+    pub submission: Submission,
+    pub script: Option<Vec<u8>>,
+    pub context: crate::Context,
+    pub test_only: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub job: crate::JobId,
+    pub cluster_name: String,
+    /// For a test: the job as it would be queued, and its start.
+    pub trial: Option<crate::JobView>,
+}

@@ -17,6 +17,8 @@ pub enum RefusalKind {
     Denied,
     /// The request is sound, but cannot be met yet.
     Busy,
+    /// The controller did not answer.
+    Unreachable,
 }
 
 impl Refusal {
