@@ -207,17 +207,10 @@ impl Cluster {
             (job.state, job.suspended_at) = (JobState::Suspended, Some(deed.now));
         } else {
             let since = job.suspended_at.take().ok_or_else(|| invalid!("job {} is not suspended", job.label()))?;
-            for share in job.shares() {
-                let free = self
-                    .scheduler
-                    .site()
-                    .node(&share.node)?
-                    .hardware
-                    .cpus
-                    .saturating_sub(self.scheduler.in_use(&share.node).0);
-                require!(free >= share.cpus, "other jobs have taken its CPUs on {}: suspend them, or wait", share.node);
-            }
             (job.state, job.suspended_for) = (JobState::Running, job.suspended_for + (deed.now - since));
+            if let Some(node) = self.scheduler.crowded_node(&job) {
+                return Err(invalid!("other jobs have taken its CPUs on {node}: suspend them, or wait"));
+            }
         }
         self.rebook(job, deed.now);
         Ok(())

@@ -63,7 +63,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Stores a pending job whose dependency is new.
+    /// Stores a pending job whose dependency or name may be new.
     pub(crate) fn settle_dependency(
         &mut self,
         job: Job,
@@ -81,37 +81,38 @@ impl Cluster {
             }
         }
         for mut record in records {
-            for (index, ended) in ended_targets.iter().enumerate() {
-                self.advance(
-                    &mut record,
-                    index,
-                    ended.iter().filter_map(|other| other.started.or(other.ended)).max(),
-                    now,
-                );
+            for index in 0..record.dependency.terms.len() {
+                let ended = ended_targets.get(index).into_iter().flatten();
+                self.advance(&mut record, index, ended.filter_map(|other| other.started.or(other.ended)).max(), now);
             }
             self.settle(record, demand.clone(), now);
         }
     }
 
-    /// The record with this id and family has started, or has ended.
-    pub(crate) fn notify_dependents(&mut self, id: JobId, family: JobId, ended: Option<&Job>, now: Timestamp) {
-        self.news.push_back((id, family, ended.cloned()));
-        // A long chain of jobs that cancel one another must not become a deep recursion.
+    /// Stores a job that has started or ended, and tells those that wait for it.
+    pub(crate) fn announce(&mut self, job: Job, now: Timestamp) {
+        let job = Arc::new(job);
+        self.put(job.clone());
+        self.news.push_back(job);
+        // A long chain of jobs that end one another must not become a deep recursion.
         if self.news.len() > 1 {
             return;
         }
-        while let Some((id, family, ended)) = self.news.front().cloned() {
-            for dependent in [id, family].into_iter().dedup().flat_map(|id| self.jobs.dependents(id)).collect_vec() {
-                self.notify(dependent, [id, family], ended.as_ref(), now);
+        while let Some(job) = self.news.front().cloned() {
+            let (ids, ended) = ([job.id, job.family()], job.state.has_ended().then_some(&*job));
+            for dependent in ids.into_iter().dedup().flat_map(|id| self.jobs.dependents(id)).collect_vec() {
+                self.notify(dependent, ids, ended, now);
+            }
+            if let Some(gone) = ended {
+                self.notify_namesakes(gone, now);
             }
             self.news.pop_front();
         }
     }
 
     fn notify(&mut self, dependent: JobId, ids: [JobId; 2], ended: Option<&Job>, now: Timestamp) {
-        let Some(before) = self.jobs.get(dependent).filter(|job| job.state == JobState::Pending).cloned() else {
-            return;
-        };
+        let waits = |job: &&Arc<Job>| job.state == JobState::Pending && job.dependency.progress() != Progress::Met;
+        let Some(before) = self.jobs.get(dependent).filter(waits).cloned() else { return };
         let names_it = |term: &Term| {
             term.target.as_ref().is_some_and(|target| ids.contains(&target.id))
                 && (ended.is_some() || term.condition == Condition::After)

@@ -17,9 +17,12 @@ mod update;
 mod views;
 mod why;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use berth_model::{Change, Config, JobId, NodeName, NodeRecord, Order, PartitionUpdate, Statistics, Stored, Timestamp};
+use berth_model::{
+    Change, Config, Job, JobId, NodeName, NodeRecord, Order, PartitionUpdate, Statistics, Stored, Timestamp,
+};
 pub use berth_sched::Plan;
 use berth_sched::{Ranking, Scheduler, Site};
 use imbl::{OrdMap, OrdSet};
@@ -41,7 +44,7 @@ pub struct Cluster {
     /// Throttled arrays whose queued tasks must be counted again.
     stale_arrays: OrdSet<JobId>,
     /// Starts and ends that dependents have yet to hear of.
-    news: std::collections::VecDeque<(JobId, JobId, Option<berth_model::Job>)>,
+    news: VecDeque<Arc<Job>>,
     ranking: Ranking,
     counts: Statistics,
     effects: Effects,

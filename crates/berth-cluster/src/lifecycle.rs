@@ -82,9 +82,7 @@ impl Cluster {
             JobState::Cancelled => &mut self.counts.cancelled,
             _ => &mut self.counts.failed,
         } += u64::from(job.copies());
-        self.put(job.clone());
-        self.notify_dependents(job.id, job.family(), Some(&job), now);
-        self.notify_namesakes(&job, now);
+        self.announce(job, now);
     }
 
     /// Starts the next attempt. One that a node's failure cut short keeps its place in the queue.

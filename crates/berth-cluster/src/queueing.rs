@@ -48,28 +48,30 @@ impl Cluster {
     }
 
     /// The one way that a job's record changes.
-    pub(crate) fn put(&mut self, job: Job) {
+    pub(crate) fn put(&mut self, job: impl Into<Arc<Job>>) {
+        let job = job.into();
         if let Some(array) = job.array.as_ref().filter(|array| array.throttle.is_some()) {
             self.stale_arrays.insert(array.id);
         }
-        let job = Arc::new(job);
         self.jobs.put(&job);
         self.effects.changes.push(Change::Job(job));
     }
 
     /// Stores a pending job, and puts it in the queue or takes it out.
     pub(crate) fn settle(&mut self, mut job: Job, demand: Option<Arc<Demand>>, now: Timestamp) {
-        if let Some(part) = job.heterogeneous.filter(|part| part.leader != job.id) {
+        if latest_start(&job).is_some_and(|latest| now >= latest) {
+            return self.terminate(Job { reason: Reason::DeadLine, ..job }, JobState::Deadline, now);
+        } else if let Some(part) = job.heterogeneous.filter(|part| part.leader != job.id) {
             self.put(Job { reason: Reason::None, ..job });
             return self.jobs.edit(part.leader).into_iter().for_each(|leader| self.settle(leader, None, now));
         }
         let progress = job.dependency.progress();
-        if latest_start(&job).is_some_and(|latest| now >= latest) {
-            return self.terminate(Job { reason: Reason::DeadLine, ..job }, JobState::Deadline, now);
-        } else if progress == Progress::Failed && (job.spec.kill_on_invalid_dependency || job.spec.batch.is_none()) {
+        if progress == Progress::Failed && (job.spec.kill_on_invalid_dependency || job.spec.batch.is_none()) {
             return self.terminate(Job { reason: Reason::DependencyNeverSatisfied, ..job }, JobState::Cancelled, now);
         }
-        job.reason = match (job.hold, progress) {
+        let others = job.heterogeneous.into_iter().flat_map(|_| self.jobs.family(job.id).skip(1));
+        let hold = job.hold.or_else(|| others.filter_map(|component| component.hold).next());
+        job.reason = match (hold, progress) {
             (Some(Hold::User), _) => Reason::JobHeldUser,
             (Some(Hold::Admin), _) => Reason::JobHeldAdmin,
             (_, Progress::Failed) => Reason::DependencyNeverSatisfied,
@@ -167,9 +169,7 @@ impl Cluster {
         // The leader goes last, because its script is told about the others.
         for mut job in started.into_iter().rev() {
             self.add_batch_step(&mut job, now);
-            let (id, family) = (job.id, job.family());
-            self.put(job);
-            self.notify_dependents(id, family, None, now);
+            self.announce(job, now);
         }
     }
 }

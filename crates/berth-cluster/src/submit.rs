@@ -25,6 +25,8 @@ impl Cluster {
         require!((1..=most).contains(&count), "a job has 1 to {most} components");
         require!(count == 1 || array.is_none(), "a heterogeneous job cannot be an array");
         require!(array.is_none() || components[0].batch.is_some(), "only a batch job can be an array");
+        // Only the leader runs the script.
+        components[1..].iter_mut().for_each(|spec| spec.batch = None);
         for spec in &mut components {
             spec.user = caller.user.clone();
             spec.requeue &= count == 1 && spec.batch.is_some();
@@ -74,7 +76,7 @@ impl Cluster {
             }
         };
         let mut jobs = components.into_iter().enumerate().map(job).collect_vec();
-        let in_time = latest_start(&jobs[0]).is_none_or(|latest| begin.unwrap_or(now).max(now) < latest);
+        let in_time = jobs.iter().filter_map(latest_start).all(|latest| begin.unwrap_or(now).max(now) < latest);
         require!(in_time, "the job cannot end by its deadline: move --deadline, or lower --time or --time-min");
         self.take_ids(count as u32);
         self.counts.submitted += u64::from(wanted);

@@ -1,10 +1,12 @@
 //! `berth why`.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use berth_model::{Explanation, Job, JobState, Planned, Progress, Reason, Timestamp, counted};
+use berth_model::{Explanation, Job, JobState, NodeName, NodeShare, Progress, Reason, Timestamp, counted};
 use berth_sched::Plan;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
 use crate::Cluster;
 
@@ -51,7 +53,7 @@ impl Cluster {
             ..Explanation::default()
         };
         explanation.summary = match job.state {
-            JobState::Pending => self.explain_wait(self.leader(job), &mut explanation, now),
+            JobState::Pending => self.explain_wait(self.leader(job), plan, &mut explanation, now),
             _ => self.explain_started(job, now),
         };
         explanation
@@ -75,7 +77,7 @@ impl Cluster {
         }
     }
 
-    fn explain_wait(&self, job: &Arc<Job>, explanation: &mut Explanation, now: Timestamp) -> String {
+    fn explain_wait(&self, job: &Arc<Job>, plan: &Plan, explanation: &mut Explanation, now: Timestamp) -> String {
         let family = job.family();
         match explanation.reason {
             Reason::JobHeldUser => return format!("It is held. To let it start: scontrol release {family}"),
@@ -118,7 +120,7 @@ impl Cluster {
         }
         let diagnosis = self.scheduler.diagnose(job.id, now).unwrap_or_default();
         let ahead = diagnosis.reserved_for.iter().filter_map(|&id| self.jobs.get(id));
-        let in_the_way = self.holders(job, explanation.planned.as_ref(), &diagnosis.busy_nodes);
+        let in_the_way = self.holders(job, plan, &diagnosis.busy_nodes);
         explanation.waits_for = ahead.chain(in_the_way).map(|other| other.label()).unique().take(MOST_NAMED).collect();
         explanation.findings = diagnosis.findings;
         explanation.suggestions = self.suggest(job, now);
@@ -133,26 +135,30 @@ impl Cluster {
         format!("{cause}{}", if explanation.planned.is_some() { "" } else { unknown })
     }
 
-    /// The running jobs that must end first: on its planned nodes, or else on any that it could use.
-    fn holders<'a>(
-        &'a self,
-        job: &'a Job,
-        planned: Option<&Planned>,
-        busy: &[berth_model::NodeName],
-    ) -> Vec<&'a Arc<Job>> {
-        let (nodes, start) = planned.map_or((busy, Timestamp::MAX), |planned| (&planned.nodes, planned.start));
-        let licenses = &job.spec.request.licenses;
-        let shares_license = |other: &&Arc<Job>| {
-            other.spec.request.licenses.iter().any(|held| licenses.iter().any(|own| own.name == held.name))
+    /// The jobs that must end first: on its planned nodes, or else on any that it could use.
+    fn holders<'a>(&'a self, job: &'a Job, plan: &'a Plan, busy: &'a [NodeName]) -> impl Iterator<Item = &'a Arc<Job>> {
+        let planned = plan.of(job.id);
+        let start = planned.map_or(Timestamp::MAX, |planned| planned.start);
+        let nodes: FxHashSet<&NodeName> = match planned {
+            Some(planned) => {
+                planned.grants.iter().flat_map(|grant| &grant.allocation.nodes).map(|share| &share.node).collect()
+            }
+            None => busy.iter().collect(),
         };
-        let licensed = (!licenses.is_empty())
-            .then(|| self.jobs.all().filter(|other| other.allocation.is_some()).filter(shares_license));
-        let on_nodes = nodes.iter().filter(|node| busy.contains(node)).flat_map(|node| self.jobs.on_node(node));
-        let holders = on_nodes.chain(licensed.into_iter().flatten());
-        holders
-            .filter(|other| other.expiry().unwrap_or(Timestamp::MAX) <= start)
-            .unique_by(|other| other.id)
-            .take(MOST_NAMED)
-            .collect()
+        let licenses = &job.spec.request.licenses;
+        let competes = move |other: &Job, shares: &[NodeShare]| {
+            shares.iter().any(|share| nodes.contains(&share.node))
+                || other.spec.request.licenses.iter().any(|held| licenses.iter().any(|own| own.name == held.name))
+        };
+        let running = self.jobs.all().filter(|other| other.allocation.is_some());
+        let running = running.map(|other| (other, other.shares(), other.expiry().unwrap_or(Timestamp::MAX)));
+        let ahead = plan.jobs.iter().flat_map(move |other| {
+            let grants = self.jobs.get(other.job).into_iter().cartesian_product(&other.grants);
+            grants.map(|(job, grant)| (job, &grant.allocation.nodes[..], other.start + grant.time_limit))
+        });
+        let ahead = ahead.filter(|(other, ..)| (other.rank, other.id) < (job.rank, job.id));
+        let holders = running.chain(ahead).filter(move |(other, shares, end)| *end <= start && competes(other, shares));
+        // The last to end is the one that decides the start.
+        holders.sorted_by_key(|(.., end)| Reverse(*end)).map(|(other, ..)| other)
     }
 }

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use berth_model::{
-    Constraint, MemoryRequest, Refusal, Request, Sharing, Span, Timestamp, Totals, Uid, invalid, limits, require,
-    suggestion,
+    Constraint, MemoryRequest, Refusal, Request, Sharing, Span, Timestamp, Totals, Uid, counted, invalid, limits,
+    require, suggestion,
 };
 use itertools::Itertools;
 
@@ -255,16 +255,18 @@ impl Compiler<'_> {
         );
 
         let mut layout = Layout::new(request)?;
-        let (fewest, mut most) = layout.nodes.clone().into_inner();
-        if let Some(limit) = partition.max_nodes {
-            require!(fewest <= limit, "partition {name} allows a job {limit} nodes, and this one needs {fewest}");
-            most = most.min(limit);
+        let (fewest, allowed) = (*layout.nodes.start(), partition.max_nodes.unwrap_or(u32::MAX));
+        require!(
+            fewest <= allowed,
+            "partition {name} allows a job {} (max_nodes), and this one needs {fewest}",
+            counted(allowed, "node")
+        );
+        layout.limit_nodes(allowed.min(site.members[index].len()));
+        if let Some(limit) = partition.max_memory_per_job {
+            let each = Sizing::new(request, partition, &layout).floor(&layout).memory.max(1);
+            layout.limit_nodes((limit.0 / each as u64).try_into().unwrap_or(u32::MAX));
         }
-        let memory = request.memory.or(partition.default_memory);
-        if let (Some(limit), Some(MemoryRequest::PerNode(each))) = (partition.max_memory_per_job, memory) {
-            most = most.min((limit.0 / each.0.max(1)).clamp(fewest.into(), u32::MAX.into()) as u32);
-        }
-        layout.nodes = fewest..=most.min(site.members[index].len().max(fewest));
+        let most = *layout.nodes.end();
 
         let conditions = Conditions::new(site, request, constraint, &layout);
         let eligible = self.eligible(index, &conditions);

@@ -8,7 +8,7 @@ use berth_model::{
 };
 use itertools::Itertools;
 
-use crate::capacity::Capacity;
+use crate::capacity::{Booking, Capacity};
 use crate::demand::{Conditions, Demand, Mismatch};
 use crate::pass::Pass;
 use crate::place::Placer;
@@ -22,7 +22,7 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// Jobs ahead whose reservations keep this one off nodes that are free now.
     pub reserved_for: Vec<JobId>,
-    /// Nodes that could take the job if it were not for the jobs on them.
+    /// Nodes that could take the job, or more of it, if it were not for the jobs on them.
     pub busy_nodes: Vec<NodeName>,
 }
 
@@ -91,6 +91,8 @@ struct Survey<'a> {
     groups: BTreeMap<Verdict, Group>,
     /// On the nodes that fit.
     units: u64,
+    /// Nodes that fit, and would take more of the job if it were not for reservations.
+    partly_reserved: Vec<usize>,
 }
 
 impl<'a> Survey<'a> {
@@ -102,7 +104,7 @@ impl<'a> Survey<'a> {
         conditions: &Conditions,
         now: Option<(&Capacity, Moment)>,
     ) -> Self {
-        let mut survey = Self { site, shape, request, groups: BTreeMap::new(), units: 0 };
+        let mut survey = Self { site, shape, request, groups: BTreeMap::new(), units: 0, partly_reserved: Vec::new() };
         for index in site.members[shape.partition].iter() {
             let (verdict, figures) = survey.judge(index, conditions, now);
             let group = survey.groups.entry(verdict).or_default();
@@ -139,6 +141,9 @@ impl<'a> Survey<'a> {
             plain(Verdict::OtherUser)
         } else if let Some(offer) = (Placer { site, capacity, shape }).offer(index, moment.needed(shape.shortest)) {
             self.units += u64::from(offer.units);
+            if shape.units_in(node, used.timeline.present()) > Some(offer.units) {
+                self.partly_reserved.push(index);
+            }
             plain(Verdict::Fits)
         } else {
             plain(Verdict::Reserved)
@@ -164,11 +169,22 @@ impl<'a> Survey<'a> {
         let (request, Figures { asked, has, total }) = (self.request, group.nearest.unwrap_or_default());
         let specs = || self.site.nodes_of(self.shape.partition);
         let model = request.gpu_model.as_deref().unwrap_or_default();
-        let spell = |shortage: &Shortage, amount: i64| match shortage {
-            Shortage::Gpus => counted(amount, format!("{model} GPU").trim()),
-            Shortage::Cpus | Shortage::CpuCap => counted(amount, "CPU"),
-            Shortage::Memory => format!("{} of memory", Mebibytes(amount as u64)),
-            Shortage::Consumable(name) => format!("{} of {name}", spell_count(amount as u64)),
+        let bare = |shortage: &Shortage, amount: i64| match shortage {
+            Shortage::Memory => Mebibytes(amount as u64).to_string(),
+            Shortage::Consumable(_) => spell_count(amount as u64),
+            _ => amount.to_string(),
+        };
+        let needs = |shortage: &Shortage| {
+            let amount = match shortage {
+                Shortage::Gpus => counted(asked, format!("{model} GPU").trim()),
+                Shortage::Cpus | Shortage::CpuCap => counted(asked, "CPU"),
+                Shortage::Memory if request.memory.is_none() => {
+                    format!("{} of memory by default", bare(shortage, asked))
+                }
+                Shortage::Memory => format!("{} of memory", bare(shortage, asked)),
+                Shortage::Consumable(name) => format!("{} of {name}", bare(shortage, asked)),
+            };
+            format!("the job needs {amount} on a node")
         };
         let cause = match verdict {
             Verdict::Mismatch(Mismatch::Excluded) => "left out by --exclude".into(),
@@ -193,37 +209,24 @@ impl<'a> Survey<'a> {
             Verdict::Mismatch(Mismatch::TmpDisk) => "with less temporary disk than --tmp".into(),
             Verdict::Unreported => "whose agent has not yet reported the hardware".into(),
             Verdict::TooSmall(cap @ Shortage::CpuCap) => {
-                format!(
-                    "capped: the job needs {} on a node, and max_cpus_per_node allows the partition at most {has}",
-                    spell(cap, asked)
-                )
+                format!("capped ({}, and max_cpus_per_node allows at most {has})", needs(cap))
             }
-            Verdict::TooSmall(what) => {
-                format!(
-                    "too small: the job needs {} on a node, and the largest has {}",
-                    spell(what, asked),
-                    spell(what, has)
-                )
-            }
+            Verdict::TooSmall(what) => format!("too small ({}, and the largest has {})", needs(what), bare(what, has)),
             Verdict::OutOfService => "down or drained".into(),
             Verdict::Overloaded => "with a load above max_load".into(),
-            Verdict::Busy(cap @ Shortage::CpuCap) => format!(
-                "at the partition's cap: the job needs {} on a node, and max_cpus_per_node leaves at most {has} of {total}",
-                spell(cap, asked)
-            ),
-            Verdict::Busy(what) => {
+            Verdict::Busy(cap @ Shortage::CpuCap) => {
                 format!(
-                    "busy: the job needs {} on a node, and the most that one has free is {}",
-                    spell(what, asked),
-                    spell(what, has)
+                    "at the partition's cap ({}, and max_cpus_per_node leaves at most {has} of {total})",
+                    needs(cap)
                 )
             }
-            Verdict::OtherUser => "in use by another user, where a node is exclusive to one".into(),
+            Verdict::Busy(what) => format!("busy ({}, and the most free on one is {})", needs(what), bare(what, has)),
+            Verdict::OtherUser => "in use by another user, and this job or theirs has --exclusive=user".into(),
             Verdict::Reserved if self.shape.shortest == Span::UNLIMITED => {
                 "free now, but wanted by a job ahead, which a job with no time limit may not pass".into()
             }
             Verdict::Reserved => "free now, but reserved for a job ahead before this one would end".into(),
-            Verdict::Fits => format!("able to take part, but the job needs {}", self.whole_need()),
+            Verdict::Fits => format!("with room for a part of it (the job needs {})", self.whole_need()),
         };
         format!("{cause}: {}", self.names(&group.nodes))
     }
@@ -279,12 +282,10 @@ pub fn diagnose(pass: &Pass, demand: &Demand) -> Diagnosis {
         for &(license, asked) in &shape.licenses {
             let (free, all) = (capacity.free_licenses(license, window), &site.licenses[license]);
             if free < asked {
-                note(format!(
-                    "the job needs {asked} of licence {}, and {} of {} are free for its time",
-                    all.name,
-                    free.max(0),
-                    all.count
-                ));
+                let free_now = capacity.free_licenses(license, moment.needed(Span(1)));
+                let when = if free_now > free { " once jobs ahead have theirs" } else { "" };
+                let (name, total, verb) = (&all.name, all.count, if free == 1 { "is" } else { "are" });
+                note(format!("the job needs {asked} of licence {name}, and {free} of {total} {verb} free{when}"));
                 lacks_licenses = true;
             }
         }
@@ -293,15 +294,22 @@ pub fn diagnose(pass: &Pass, demand: &Demand) -> Diagnosis {
         let mut survey = Survey::new(site, shape, request, &conditions, Some((capacity, moment)));
         if lacks_licenses || (Placer { site, capacity, shape }).place(moment).is_some() {
             survey.groups.remove(&Verdict::Fits);
+            survey.partly_reserved.clear();
         }
-        let reserved = survey.groups.get(&Verdict::Reserved).map_or(&[][..], |group| &group.nodes);
+        let reserved = survey.groups.get(&Verdict::Reserved).into_iter().flat_map(|group| &group.nodes);
+        let reserved = reserved.merge(&survey.partly_reserved).copied().collect_vec();
         for (job, reservation) in &pass.reservations {
             let bookings = reservation.placements.iter().map(|placement| &placement.booking);
-            let mut nodes =
-                bookings.filter(|booking| booking.window.overlaps(window)).flat_map(|booking| &booking.nodes);
-            diagnosis.reserved_for.extend(nodes.any(|(node, _)| reserved.binary_search(node).is_ok()).then_some(job));
+            let is_in_the_way = |booking: &Booking| {
+                let wanted = |held: &(usize, i64)| shape.licenses.iter().any(|own| own.0 == held.0);
+                lacks_licenses && booking.licenses.iter().any(wanted)
+                    || booking.nodes.iter().any(|(node, _)| reserved.binary_search(node).is_ok())
+            };
+            let mut bookings = bookings.filter(|booking| booking.window.overlaps(window));
+            diagnosis.reserved_for.extend(bookings.any(is_in_the_way).then_some(job));
         }
-        let busy = survey.groups.iter().filter(|(verdict, _)| matches!(verdict, Verdict::Busy(_) | Verdict::OtherUser));
+        let is_busy = |verdict: &Verdict| matches!(verdict, Verdict::Busy(_) | Verdict::OtherUser | Verdict::Fits);
+        let busy = survey.groups.iter().filter(|(verdict, _)| is_busy(verdict));
         diagnosis
             .busy_nodes
             .extend(busy.flat_map(|(_, group)| &group.nodes).map(|&node| site.nodes[node].spec.name.clone()));

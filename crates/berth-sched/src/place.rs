@@ -102,8 +102,7 @@ impl<'a> Placer<'a, '_> {
         let holds = |length: Span| {
             let window = moment.needed(length);
             let has = |(node, taken): &(usize, Room)| {
-                self.room(*node, window)
-                    .is_some_and(|room| room.lacks(&Need { room: *taken, gpus: taken.gpus.len() }).is_none())
+                self.room(*node, window).is_some_and(|room| room.lacks(&Need::exactly(taken)).is_none())
             };
             booking.nodes.iter().all(has) && self.capacity.has_licenses(&booking.licenses, window)
         };
@@ -161,7 +160,7 @@ pub fn select(shape: &Shape, mut offers: Vec<Offer>) -> Option<Vec<Offer>> {
     if chosen.len() < shape.required.len() || most < shape.layout.fewest_nodes() {
         return None;
     }
-    let Some(units) = units.filter(|_| most > 1 || *nodes.end() > 1) else {
+    let Some(units) = units.filter(|&units| units > shape.layout.fewest_units()) else {
         chosen.extend(offers.iter().take(most - chosen.len()));
         return Some(chosen);
     };

@@ -73,17 +73,23 @@ impl Room {
             Some(Resource::Gpus)
         } else if self.cpus < need.room.cpus {
             Some(Resource::Cpus)
-        } else if self.memory < need.room.memory {
-            Some(Resource::Memory)
         } else {
             let short = |(&free, wanted): (&i64, i64)| wanted > 0 && free < wanted;
-            self.counts.iter().zip(need.room.counts).position(short).map(Resource::Count)
+            let count = self.counts.iter().zip(need.room.counts).position(short).map(Resource::Count);
+            count.or((self.memory < need.room.memory).then_some(Resource::Memory))
         }
     }
 
     /// The part of this room that meets the need.
     pub fn take(&self, need: &Need) -> Self {
         Self { gpus: self.gpus.and(need.room.gpus).lowest(need.gpus), ..need.room }
+    }
+}
+
+impl Need {
+    /// This very room, with the same GPUs.
+    pub fn exactly(room: &Room) -> Self {
+        Self { room: *room, gpus: room.gpus.len() }
     }
 }
 

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use berth_model::{GpuSet, Job, JobId, Mebibytes, NodeShare, Reason, Refusal, Request, Sharing, Span, Timestamp, Uid};
+use berth_model::{
+    GpuSet, Job, JobId, Mebibytes, NodeName, NodeShare, Reason, Refusal, Request, Sharing, Span, Timestamp, Uid,
+};
 use rustc_hash::FxHashMap;
 
 use crate::capacity::{Booking, Capacity, Tenant};
@@ -10,7 +12,7 @@ use crate::explain::{self, Diagnosis};
 use crate::pass::{Pass, Plan, Start};
 use crate::place::Placer;
 use crate::queue::{Queue, Rank};
-use crate::room::{Room, clamp};
+use crate::room::{Need, Room, clamp};
 use crate::site::Site;
 use crate::timeline::Moment;
 
@@ -96,6 +98,22 @@ impl Scheduler {
     /// Books what a job holds until its time limit, in place of what it held before.
     pub fn occupy(&mut self, job: &Job) {
         self.vacate(job.id);
+        let booking = self.booking(job);
+        self.capacity.book(&booking);
+        self.running.insert(job.id, Arc::new(booking));
+    }
+
+    /// A node on which a suspended job cannot have its CPUs back. `resumed` is the job as it would then be.
+    pub fn crowded_node(&self, resumed: &Job) -> Option<&NodeName> {
+        let mut trial = self.clone();
+        trial.vacate(resumed.id);
+        let is_crowded = |(node, room): &(usize, Room)| {
+            trial.capacity.node(*node).timeline.present().lacks(&Need::exactly(room)).is_some()
+        };
+        self.booking(resumed).nodes.into_iter().find(is_crowded).map(|(node, _)| &self.site.nodes[node].spec.name)
+    }
+
+    fn booking(&self, job: &Job) -> Booking {
         let (site, request) = (&self.site, &job.spec.request);
         let partition = job.partitions().first().and_then(|name| site.partition_index(name).ok());
         let sharing = request.sharing.max(partition.map_or(Sharing::Shared, |index| site.partitions[index].sharing));
@@ -107,10 +125,13 @@ impl Scheduler {
             let mut room =
                 Room { cpus, memory: clamp(share.memory.0), gpus: share.gpus.and(node.total.gpus), ..Room::default() };
             node.count(&mut room, &request.consumables, partition);
+            if sharing == Sharing::Exclusive {
+                node.keep_within_cap(&mut room, partition);
+            }
             Some((index, room))
         };
         let start = Moment::Now(job.started.unwrap_or_default());
-        let booking = Booking {
+        Booking {
             tenant: Tenant { user: job.spec.user.uid, sole: sharing == Sharing::ExclusiveUser },
             window: start.booked(job.expiry().map_or(Span::UNLIMITED, |expiry| expiry - start.time())),
             nodes: job.shares().iter().filter_map(room).collect(),
@@ -119,9 +140,7 @@ impl Scheduler {
                 .iter()
                 .filter_map(|held| Some((site.license_index(&held.name)?, held.count as i64)))
                 .collect(),
-        };
-        self.capacity.book(&booking);
-        self.running.insert(job.id, Arc::new(booking));
+        }
     }
 
     pub fn vacate(&mut self, job: JobId) {

@@ -130,9 +130,7 @@ impl Layout {
                         .map(|(each, tasks)| (u64::from(each) * u64::from(all) / u64::from(tasks)) as u32),
                     None => each,
                 };
-                let largest = largest.unwrap_or(all).clamp(1, all - (fewest - 1));
-                // What the other nodes cannot take, each node must.
-                all.saturating_sub(largest.saturating_mul(most - 1)).clamp(1, largest)..=largest
+                1..=largest.unwrap_or(all).clamp(1, all - (fewest - 1))
             }
         };
         let (tasks_by, gpus_by) = match (gpus, tasks) {
@@ -153,6 +151,17 @@ impl Layout {
             tasks_by,
             gpus_by,
         })
+    }
+
+    /// Allows no more than this many nodes, unless the request needs more.
+    pub fn limit_nodes(&mut self, most: u32) {
+        let most = most.clamp(*self.nodes.start(), *self.nodes.end());
+        self.nodes = *self.nodes.start()..=most;
+        if let Some(all) = self.units {
+            // What the other nodes cannot take, each node must.
+            let largest = *self.units_per_node.end();
+            self.units_per_node = all.saturating_sub(largest.saturating_mul(most - 1)).clamp(1, largest)..=largest;
+        }
     }
 
     #[inline]
@@ -260,9 +269,7 @@ impl Shape {
                 room: Room { cpus: node.total.cpus, gpus: GpuSet::ALL, ..need.room },
                 gpus: node.total.gpus.len(),
             };
-            if let Some(slot) = node.cpu_cap(Some(self.partition)) {
-                need.room.counts[slot] = node.total.counts[slot].min(node.total.cpus.into());
-            }
+            node.keep_within_cap(&mut need.room, Some(self.partition));
         }
         need
     }

@@ -103,7 +103,14 @@ impl Node {
         }
     }
 
-    pub fn cpu_cap(&self, partition: Option<usize>) -> Option<usize> {
+    /// A job that has the node to itself gets every CPU, and uses up its partition's cap.
+    pub fn keep_within_cap(&self, room: &mut Room, partition: Option<usize>) {
+        if let Some(slot) = self.cpu_cap(partition) {
+            room.counts[slot] = self.total.counts[slot].min(room.cpus.into());
+        }
+    }
+
+    fn cpu_cap(&self, partition: Option<usize>) -> Option<usize> {
         self.counters.iter().position(|counter| Some(counter) == partition.map(Counter::CpuCap).as_ref())
     }
 }
