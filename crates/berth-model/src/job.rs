@@ -320,7 +320,13 @@ impl Totals {
 }
 
 impl Context {
-    pub fn size(&self) -> usize {
-        self.arguments.iter().chain(&self.environment).map(|word| word.len() + 1).sum()
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        let size: usize = self.arguments.iter().chain(&self.environment).map(|word| word.len() + 1).sum();
+        let most = crate::limits::ENVIRONMENT_BYTES;
+        crate::require!(
+            size <= most,
+            "the environment and arguments have {size} bytes, and the limit is {most}: use --export"
+        );
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The variables that describe a job, a step and a task to the processes in them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use itertools::Itertools;
@@ -12,12 +12,11 @@ use crate::{GpuSet, Job, MemoryRequest, Request, Step, StepId};
 pub struct Variables(pub Vec<OsString>);
 
 /// Whether a variable describes the job that the submitter ran in, and so must not reach a new one.
-pub fn describes_a_job(variable: &OsString) -> bool {
-    const PREFIXES: &str = "ARRAY_ CPUS_ CLUSTER_NAME= DISTRIBUTION= GPUS GTIDS= HET_ JOB LOCALID= MEM_PER_ NNODES= \
-        NODE NPROCS= NTASKS OVERCOMMIT= PROCID= RESTART_COUNT= STEP SUBMIT_ TASK";
-    let bytes = variable.as_bytes();
+pub fn describes_a_job(name: &OsStr) -> bool {
+    const PREFIXES: &str = "ARRAY_ CPUS_ CLUSTER_NAME GPUS GTIDS HET_ JOB LOCALID MEM_PER_ NNODES NODE NPROCS NTASKS \
+        PROCID RESTART_COUNT STEP SUBMIT_ TASK";
     let slurms = |rest: &[u8]| PREFIXES.split(' ').any(|prefix| rest.starts_with(prefix.as_bytes()));
-    bytes.strip_prefix(b"SLURM_").is_some_and(slurms) || bytes.starts_with(b"SLURMD_NODENAME=")
+    name.as_bytes().strip_prefix(b"SLURM_").is_some_and(slurms) || name == "SLURMD_NODENAME"
 }
 
 /// `2(x3),1`.
@@ -31,7 +30,7 @@ impl Variables {
         self.0.push(format!("{name}={value}").into());
     }
 
-    pub fn set_path(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+    pub fn set_path(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.0.push([name.as_ref(), "=".as_ref(), value.as_ref()].into_iter().collect());
     }
 

@@ -25,21 +25,22 @@ pub fn unreachable(cause: impl std::fmt::Display) -> Refusal {
     Refusal { kind: RefusalKind::Unreachable, message: format!("Unable to contact slurm controller: {cause}") }
 }
 
-/// One connection, which is not made again once it breaks.
-pub async fn connect(dir: &Path, name: &str) -> Result<Channel, Refusal> {
-    let failed = |error: &dyn std::error::Error| {
+/// If the connection breaks, the next call makes it again.
+pub async fn connect(dir: &Path, name: &'static str) -> Result<Channel, Refusal> {
+    let own_dir = dir.to_owned();
+    let dial = move || {
+        let stream = at(&own_dir, name, UnixStream::connect)?;
+        stream.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(stream).map(TokioIo::new)
+    };
+    let connector = tower::service_fn(move |_| std::future::ready(dial()));
+    Endpoint::from_static("http://berth").connect_with_connector(connector).await.map_err(|error| {
+        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
+            .last()
+            .unwrap_or(&error);
         unreachable(format!(
-            "no berth answers in {} ({error}). Start it with `berth up`, or set BERTH_DIR",
+            "no berth answers in {} ({cause}). Start it with `berth up`, or set BERTH_DIR",
             dir.display()
         ))
-    };
-    let stream = at(dir, name, UnixStream::connect).and_then(|stream| {
-        stream.set_nonblocking(true)?;
-        tokio::net::UnixStream::from_std(stream)
-    });
-    let mut stream = Some(stream.map_err(|error| failed(&error))?);
-    let connector = tower::service_fn(move |_| {
-        std::future::ready(stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-    });
-    Endpoint::from_static("http://berth").connect_with_connector(connector).await.map_err(|error| failed(&error))
+    })
 }

@@ -19,7 +19,12 @@ pub struct Tool {
 impl Tool {
     /// Parses as getopt_long does: unique prefixes, and the last of a repeated option wins.
     pub fn parser(&self) -> Command {
-        (self.command)().name(self.name).display_name("slurm").version(VERSION).infer_long_args(true).args_override_self(true)
+        (self.command)()
+            .name(self.name)
+            .display_name("slurm")
+            .version(VERSION)
+            .infer_long_args(true)
+            .args_override_self(true)
     }
 }
 

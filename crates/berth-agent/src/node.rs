@@ -1,0 +1,171 @@
+//! One node: its stream to the controller, and its supervisors.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_model::{Ending, Hardware, Hello, News, NodeName, Refusal, StepKey, StepReport};
+use berth_proto::frames::{Inbox, frame};
+use berth_proto::pb::agents_client::AgentsClient;
+use berth_proto::{LARGEST_MESSAGE, Wire, from_status, pb};
+use procfs::Current;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::Channel;
+
+use crate::launcher::Launcher;
+use crate::spool::Spool;
+
+const LOAD_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Machine {
+    pub spool: Spool,
+    pub launcher: Launcher,
+    pub boot_id: String,
+    pub reports_load: bool,
+}
+
+pub struct Node {
+    name: NodeName,
+    hardware: Hardware,
+    machine: Arc<Machine>,
+    steps: HashMap<StepKey, Step>,
+    news: (UnboundedSender<News>, UnboundedReceiver<News>),
+}
+
+struct Step {
+    /// Framed orders for its supervisor.
+    orders: UnboundedSender<Vec<u8>>,
+    report: Option<StepReport>,
+}
+
+/// Passes orders and news until the supervisor goes, and says whether it reported an end.
+async fn relay(
+    socket: std::os::unix::net::UnixStream,
+    mut orders: UnboundedReceiver<Vec<u8>>,
+    news: &UnboundedSender<News>,
+) -> io::Result<bool> {
+    socket.set_nonblocking(true)?;
+    let (mut socket, mut inbox, mut reported) = (tokio::net::UnixStream::from_std(socket)?, Inbox::default(), false);
+    loop {
+        tokio::select! {
+            biased;
+            order = orders.recv() => match order {
+                Some(order) => drop(socket.write_all(&order).await),
+                None => return Ok(true),
+            },
+            received = inbox.receive::<pb::News>(&mut socket) => {
+                let Some(Ok(received)) = received.map(News::unpack) else { return Ok(reported) };
+                reported |= matches!(received, News::Ended(_));
+                let _ = news.send(received);
+            }
+        }
+    }
+}
+
+impl Node {
+    pub fn new(name: NodeName, hardware: Hardware, machine: Arc<Machine>, adopted: Vec<StepKey>) -> Self {
+        let mut node = Self { name, hardware, machine, steps: HashMap::new(), news: mpsc::unbounded_channel() };
+        for key in adopted {
+            let socket = node.machine.spool.slot(&node.name, key).connect();
+            node.attend(key, socket);
+        }
+        node
+    }
+
+    pub async fn serve(mut self, channel: Channel) {
+        let (client, mut last_error) = (AgentsClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE), None);
+        loop {
+            let error = self.converse(client.clone()).await.err();
+            if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                tracing::warn!("{} keeps its jobs running, and will try again: {error}", self.name);
+            }
+            last_error = error;
+            tokio::time::sleep(crate::RETRY).await;
+        }
+    }
+
+    async fn converse(&mut self, mut client: AgentsClient<Channel>) -> Result<(), Refusal> {
+        while let Ok(news) = self.news.1.try_recv() {
+            self.remember(&news);
+        }
+        let hello = Hello {
+            node: self.name.clone(),
+            hardware: self.hardware.clone(),
+            boot_id: self.machine.boot_id.clone(),
+            running: self.steps.iter().filter(|(_, step)| step.report.is_none()).map(|(&key, _)| key).collect(),
+            ended: self.steps.values().filter_map(|step| step.report.clone()).collect(),
+        };
+        let (controller, outgoing) = mpsc::unbounded_channel::<pb::News>();
+        let _ = controller.send(News::Hello(hello).pack());
+        let mut orders = client.attach(UnboundedReceiverStream::new(outgoing)).await.map_err(from_status)?.into_inner();
+        let mut load_timer = tokio::time::interval(LOAD_INTERVAL);
+        loop {
+            let news = tokio::select! {
+                order = orders.message() => {
+                    let Some(order) = order.map_err(from_status)? else { return Ok(()) };
+                    self.obey(&order)?;
+                    continue;
+                }
+                Some(news) = self.news.1.recv() => news,
+                _ = load_timer.tick(), if self.machine.reports_load => News::Load(procfs::LoadAverage::current().map_or(0.0, |load| load.one)),
+            };
+            self.remember(&news);
+            let _ = controller.send(news.pack());
+        }
+    }
+
+    fn remember(&mut self, news: &News) {
+        if let News::Ended(report) = news
+            && let Some(step) = self.steps.get_mut(&report.key)
+        {
+            step.report = Some(report.clone());
+        }
+    }
+
+    /// Only the key is unpacked. The rest is for the supervisor.
+    fn obey(&mut self, order: &pb::Order) -> Result<(), Refusal> {
+        match &order.kind {
+            Some(pb::order::Kind::Launch(pb::Launch { job: Some(job), step: Some(step), .. })) => {
+                let key = StepKey::unpack(pb::StepKey { job: job.id, attempt: job.attempt, step: step.id })?;
+                if !self.steps.contains_key(&key) {
+                    let socket = self.machine.launcher.fork();
+                    let _ = self.attend(key, socket).orders.send(frame(order));
+                }
+            }
+            Some(pb::order::Kind::Step(pb::order::ForStep { key, value })) => {
+                let key = StepKey::unpack(*key)?;
+                if let Some(step) = self.steps.get(&key) {
+                    let _ = step.orders.send(frame(order));
+                }
+                if matches!(value.and_then(|order| order.kind), Some(pb::step_order::Kind::Forget(_)))
+                    && self.steps.remove(&key).is_some()
+                {
+                    self.machine.spool.slot(&self.name, key).clear();
+                }
+            }
+            _ => tracing::warn!("ignoring an order that this version of berth does not know"),
+        }
+        Ok(())
+    }
+
+    fn attend(&mut self, key: StepKey, socket: io::Result<std::os::unix::net::UnixStream>) -> &Step {
+        let (machine, name, news) = (self.machine.clone(), self.name.clone(), self.news.0.clone());
+        let report_absence = move |news: &UnboundedSender<News>, cause: String| {
+            let lost = || StepReport::without_exit(key, Ending::Lost, format!("its supervisor on {name} {cause}"));
+            let _ = news.send(News::Ended(machine.spool.slot(&name, key).saved_report().unwrap_or_else(lost)));
+        };
+        let (orders, queued) = mpsc::unbounded_channel();
+        match socket {
+            Ok(socket) => drop(tokio::spawn(async move {
+                if !relay(socket, queued, &news).await.unwrap_or(false) {
+                    report_absence(&news, "was killed, or could not write to the spool".into());
+                }
+            })),
+            Err(error) => report_absence(&news, format!("cannot be reached: {error}")),
+        }
+        self.steps.entry(key).or_insert(Step { orders, report: None })
+    }
+}

@@ -1,0 +1,155 @@
+//! The one thread that changes state: events, a scheduling pass, one sync, and only then replies and orders.
+
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use anyhow::Context;
+use berth_cluster::Cluster;
+use berth_model::{Change, Cycles, JobFilter, JobId, Refusal, Span, Timestamp};
+use berth_proto::socket;
+use berth_store::{Reader, Store};
+use tokio::sync::{oneshot, watch};
+
+use crate::agents::Links;
+use crate::now;
+use crate::watchers::Watchers;
+
+/// Bounds how long the first event of a batch waits for its reply.
+const LARGEST_BATCH: usize = 4096;
+const SWEEP_INTERVAL: Span = Span::from_seconds(60);
+
+type Reply = Box<dyn FnOnce() + Send>;
+type Event = Box<dyn FnOnce(&mut Writer) -> Reply + Send>;
+
+pub struct Writer {
+    pub cluster: Cluster,
+    pub store: Store,
+    pub history: Reader,
+    pub links: Links,
+    pub watchers: Watchers,
+    pub now: Timestamp,
+    next_sweep: Timestamp,
+}
+
+/// The state as it is on disk.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub cluster: Cluster,
+    pub version: u64,
+    /// Records from this id on are newer than the snapshot.
+    pub next_job_id: JobId,
+    pub passes: Cycles,
+    pub commits: Cycles,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    events: mpsc::Sender<Event>,
+    pub(crate) snapshots: watch::Receiver<Arc<Snapshot>>,
+}
+
+pub fn spawn(cluster: Cluster, store: Store) -> anyhow::Result<(Handle, oneshot::Receiver<anyhow::Error>)> {
+    let (passes, commits) = Default::default();
+    let first = Snapshot { cluster: cluster.clone(), version: 0, next_job_id: JobId(u32::MAX), passes, commits };
+    let ((events, inbox), (publisher, snapshots), (fail, failure)) =
+        (mpsc::channel(), watch::channel(Arc::new(first)), oneshot::channel());
+    let (history, now) = (store.reader(), now());
+    let watchers = Watchers::new(&cluster, now);
+    let writer =
+        Writer { cluster, store, history, links: Links::default(), watchers, now, next_sweep: now + SWEEP_INTERVAL };
+    std::thread::Builder::new()
+        .name("writer".into())
+        .spawn(move || writer.run(&inbox, &publisher).map_err(|error| fail.send(error)))?;
+    Ok((Handle { events, snapshots }, failure))
+}
+
+impl Writer {
+    fn run(mut self, inbox: &mpsc::Receiver<Event>, publisher: &watch::Sender<Arc<Snapshot>>) -> anyhow::Result<()> {
+        let Snapshot { mut version, mut next_job_id, mut passes, mut commits, .. } = **publisher.borrow();
+        loop {
+            let alarm = self
+                .cluster
+                .next_alarm()
+                .into_iter()
+                .chain(self.watchers.next_expiry())
+                .fold(self.next_sweep, Ord::min);
+            let first = match inbox.recv_timeout((alarm - now()).duration()) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+                received => received.ok(),
+            };
+            self.now = now();
+            let events = first.into_iter().chain(inbox.try_iter().take(LARGEST_BATCH));
+            let replies: Vec<Reply> = events.map(|event| event(&mut self)).collect();
+            self.tidy();
+
+            let began = Instant::now();
+            self.cluster.schedule(self.now);
+            passes.record(began.elapsed());
+            let (effects, began) = (self.cluster.take_effects(), Instant::now());
+            if self.store.commit(&effects.changes, self.now).context("cannot write to the store")? {
+                commits.record(began.elapsed());
+            }
+
+            for change in &effects.changes {
+                if let Change::NextJobId(id) = change {
+                    next_job_id = *id;
+                }
+            }
+            version += 1;
+            let old = publisher.send_replace(Arc::new(Snapshot {
+                cluster: self.cluster.clone(),
+                version,
+                next_job_id,
+                passes,
+                commits,
+            }));
+            self.links.send(effects.orders, &self.history).context("cannot read a job's script")?;
+            replies.into_iter().for_each(|reply| reply());
+            self.watchers.tell(&effects.changes, &self.cluster, &self.history);
+            drop(old);
+        }
+    }
+
+    fn tidy(&mut self) {
+        for job in self.watchers.take_expired(self.now) {
+            self.cluster.abandon(job, self.now);
+        }
+        if self.now >= self.next_sweep {
+            self.next_sweep = self.now + SWEEP_INTERVAL;
+            let (everything, kept_since) =
+                (JobFilter::default(), self.now - self.cluster.config().min_job_age - SWEEP_INTERVAL);
+            self.store.sweep_blobs(self.cluster.jobs(&everything).filter_map(|job| job.spec.batch), kept_since);
+        }
+    }
+}
+
+impl Handle {
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Gives the event's result once its changes are on disk.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        event: impl FnOnce(&mut Writer) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (sender, receiver) = oneshot::channel();
+        let _ = self.events.send(Box::new(|writer| {
+            let result = event(writer);
+            Box::new(|| drop(sender.send(result)))
+        }));
+        receiver.await.map_err(|_| socket::unreachable("it is shutting down"))?
+    }
+
+    pub(crate) fn tell(&self, event: impl FnOnce(&mut Writer) + Send + 'static) {
+        let _ = self.events.send(Box::new(|writer| {
+            event(writer);
+            Box::new(|| ())
+        }));
+    }
+
+    /// Waits for a state, as it is on disk, that meets the condition.
+    pub async fn wait_until(&self, condition: impl Fn(&Cluster) -> bool) {
+        let _ = self.snapshots.clone().wait_for(|snapshot| condition(&snapshot.cluster)).await;
+    }
+}

@@ -1,0 +1,126 @@
+//! `berth controller` and `berth agent`, and what `berth up` shares with them.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use berth_model::{Config, Hardware, NodeName, counted, suggestion};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::tool::block_on;
+use crate::{connection, manuals};
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Where the state and the sockets are [default: $BERTH_DIR, else /var/lib/berth for root and ~/.local/state/berth for others]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// The cluster's TOML file. Without one, this machine is one node in one partition
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Log what is routine too
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+#[derive(clap::Args)]
+pub struct AgentOptions {
+    #[command(flatten)]
+    pub common: Common,
+    /// Be every node in the config, with the declared resources. Jobs really run, on this machine
+    #[arg(long, requires = "config")]
+    pub emulate: bool,
+}
+
+pub struct Daemon {
+    pub dir: PathBuf,
+    pub config: Config,
+    pub config_file: Option<PathBuf>,
+}
+
+impl Daemon {
+    pub fn prepare(options: Common) -> anyhow::Result<Self> {
+        let level = if options.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
+        let own =
+            tracing_subscriber::filter::Targets::new().with_target("berth", level).with_default(tracing::Level::WARN);
+        let logger =
+            tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).finish();
+        tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(logger, own))?;
+        let config = options.config.as_deref().map(berth_config::load).transpose()?.unwrap_or_default();
+        let dir = std::path::absolute(options.dir.unwrap_or_else(connection::own_dir))?;
+        let mode = if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 };
+        // Other users must be able to reach root's sockets whatever its umask, and none may write here.
+        let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(&dir)
+            .with_context(|| format!("cannot make {}", dir.display()));
+        let made = made.and_then(|()| manuals::make_links(&dir.join("bin")));
+        nix::sys::stat::umask(umask);
+        made?;
+        // Each running step and each waiting command is an open socket.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        Ok(Self { dir, config, config_file: options.config.map(std::path::absolute).transpose()? })
+    }
+
+    /// The nodes that this machine is.
+    pub fn nodes(&self, emulate: bool) -> anyhow::Result<Vec<(NodeName, Hardware)>> {
+        let (declared, host) = (&self.config.nodes, berth_agent::host_name());
+        let detected = berth_agent::detect(self.config.detect_gpus && !emulate)?;
+        let name = match &declared[..] {
+            [] => host.into(),
+            _ if emulate => return Ok(declared.iter().map(|node| (node.name.clone(), detected.clone())).collect()),
+            [only] => only.name.clone(),
+            _ if declared.iter().any(|node| *node.name == host) => host.into(),
+            _ => {
+                let hint = suggestion(&host, declared.iter().map(|node| &*node.name));
+                anyhow::bail!(
+                    "this machine, {host}, is not a [[node]] in the config ({hint}). Add it, or rehearse with --emulate"
+                );
+            }
+        };
+        let (cpus, gpus) = (counted(detected.cpus, "CPU"), counted(detected.gpus.len(), "GPU"));
+        tracing::info!("{name} has {cpus}, {} of memory for jobs and {gpus}", detected.memory);
+        let wanted =
+            declared.iter().find(|node| node.name == name).and_then(|node| node.gpus.as_ref()).map_or(0, Vec::len);
+        if wanted > detected.gpus.len() && self.config.detect_gpus {
+            tracing::warn!("the config gives {name} {}, but {gpus} were found", counted(wanted, "GPU"));
+        }
+        Ok(vec![(name, detected)])
+    }
+}
+
+/// Runs the work until it fails, or until INT or TERM.
+pub async fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        result = work => return result,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    tracing::info!("stopping; running jobs carry on");
+    Ok(())
+}
+
+/// So that commands go on to look for the system's cluster.
+pub fn remove_socket(dir: &Path) {
+    let _ = std::fs::remove_file(dir.join(berth_proto::socket::FOR_COMMANDS));
+}
+
+pub fn controller(options: Common) -> anyhow::Result<()> {
+    let Daemon { dir, config, config_file } = Daemon::prepare(options)?;
+    block_on(async {
+        let (_, serve) = berth_controller::start(&dir, config, config_file)?;
+        tracing::info!("the controller is up in {}", dir.display());
+        until_stopped(serve).await.inspect(|()| remove_socket(&dir))
+    })
+}
+
+pub fn agent(options: AgentOptions) -> anyhow::Result<()> {
+    let daemon = Daemon::prepare(options.common)?;
+    block_on(until_stopped(berth_agent::run(&daemon.dir, daemon.nodes(options.emulate)?, !options.emulate)))
+}
