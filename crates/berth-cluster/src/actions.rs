@@ -206,7 +206,8 @@ impl Cluster {
             require!(job.state == JobState::Running, "job {} is not running", job.label());
             (job.state, job.suspended_at) = (JobState::Suspended, Some(deed.now));
         } else {
-            let since = job.suspended_at.take().ok_or_else(|| invalid!("job {} is not suspended", job.label()))?;
+            let since = job.suspended_at.take().filter(|_| job.state == JobState::Suspended);
+            let since = since.ok_or_else(|| invalid!("job {} is not suspended", job.label()))?;
             (job.state, job.suspended_for) = (JobState::Running, job.suspended_for + (deed.now - since));
             if let Some(node) = self.scheduler.crowded_node(&job) {
                 return Err(invalid!("other jobs have taken its CPUs on {node}: suspend them, or wait"));

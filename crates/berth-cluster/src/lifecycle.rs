@@ -35,9 +35,6 @@ impl Cluster {
             .heterogeneous
             .filter(|part| part.leader == job.id || job.state == JobState::Pending)
             .map(|part| part.leader);
-        if let Some(since) = job.suspended_at.take() {
-            job.suspended_for = job.suspended_for + (now - since);
-        }
         (job.state, job.outcome, job.ended) = (JobState::Completing, Some(outcome), job.ended.or(Some(now)));
         let (reason, cancelled_by) = (job.reason, job.cancelled_by);
         if job.steps.is_empty() {
@@ -67,6 +64,10 @@ impl Cluster {
     /// For a completing job with no steps left.
     pub(crate) fn finish(&mut self, mut job: Job, now: Timestamp) {
         job.state = job.outcome.take().unwrap_or(JobState::Completed);
+        // Only now, because a job that is ended while suspended does not get its CPUs back.
+        if let Some((since, ended)) = job.suspended_at.take().zip(job.ended) {
+            job.suspended_for = job.suspended_for + (ended - since).max(Span::ZERO);
+        }
         self.scheduler.dequeue(job.id);
         self.scheduler.vacate(job.id);
         self.needs_pass = true;

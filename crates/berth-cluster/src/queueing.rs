@@ -123,7 +123,9 @@ impl Cluster {
                 self.jobs.family(id).cloned().partition(|job| job.state == JobState::Pending);
             let mut room = throttle.saturating_sub(started.len() as u32);
             let eligible = pending.iter().filter(|job| job.reason == Reason::None);
-            for job in eligible.sorted_by_key(|job| job.array.as_ref().map(|array| array.tasks.first())) {
+            // A start may have passed the room on from one record to another.
+            self.needs_pass |= room > 0 && pending.len() > 1;
+            for job in eligible.sorted_by_key(|job| (job.rank, job.array.as_ref().map(|array| array.tasks.first()))) {
                 let copies = job.copies().min(room);
                 room -= copies;
                 match (copies > 0).then(|| self.demand(job)) {

@@ -80,7 +80,9 @@ impl Trial<'_> {
                 update.memory = Some(kind(size))
             })
         };
-        Some(self.largest(asked, with)?.1)
+        // Less than this would start the job only to have it killed.
+        const LEAST_USEFUL: u64 = 100;
+        self.largest(asked, with).filter(|best| best.0 >= LEAST_USEFUL).map(|best| best.1)
     }
 
     fn fewer(

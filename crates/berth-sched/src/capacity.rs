@@ -164,7 +164,7 @@ impl Capacity {
 
     /// The next time that the free count of one of these licences changes.
     pub fn next_license_change(&self, wanted: &[(usize, i64)], after: Timestamp) -> Option<Timestamp> {
-        wanted.iter().filter_map(|&(license, _)| Some(self.licenses[license].from(after).get(1)?.0)).min()
+        wanted.iter().filter_map(|&(license, _)| Some(self.licenses[license].from(after).nth(1)?.0)).min()
     }
 
     pub fn book(&mut self, booking: &Booking) {

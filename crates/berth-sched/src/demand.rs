@@ -12,6 +12,7 @@ use itertools::Itertools;
 use crate::capacity::{Capacity, Tenant};
 use crate::explain;
 use crate::place::{Placement, Placer};
+use crate::room::Gist;
 use crate::shape::{Layout, Shape, Sizing};
 use crate::site::{Node, NodeSet, Site};
 use crate::timeline::Moment;
@@ -86,6 +87,11 @@ impl Demand {
 
     pub(crate) fn shapes(&self) -> impl Iterator<Item = &Shape> {
         self.components.iter().flat_map(|component| &component.shapes)
+    }
+
+    /// The job cannot start unless some node has this much free.
+    pub(crate) fn floor(&self) -> Gist {
+        self.shapes().map(|shape| shape.floor).reduce(Gist::min).unwrap_or_default()
     }
 
     pub(crate) fn is_unlimited(&self) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! Within a draft capacity only shrinks, so a hint that was true stays an upper bound.
 
-use berth_model::{Span, Timestamp};
+use berth_model::{GpuSet, Span, Timestamp};
 
 use crate::capacity::Capacity;
 use crate::room::Gist;
@@ -47,16 +47,19 @@ fn seconds(span: Span) -> i32 {
 impl Reach {
     fn of(timeline: &Timeline, time: Timestamp) -> Self {
         const FARTHEST: usize = 24;
-        let steps = timeline.from(time);
-        let first = steps[0].1.gist();
+        let mut steps = timeline.from(time).take(FARTHEST).peekable();
+        let first = steps.peek().map(|(_, room)| room.gist()).unwrap_or_default();
         let mut reach = Self([i32::MAX; 8]);
         reach.0[..3].copy_from_slice(&[first.cpus, first.memory, first.gpus]);
-        let (mut gpus, mut levels) = (steps[0].1.gpus, LEVELS.len());
-        for (start, room) in steps.iter().take(FARTHEST) {
+        let (mut gpus, mut levels) = (GpuSet::ALL, LEVELS.len());
+        for (start, room) in steps {
             gpus = gpus.and(room.gpus);
             while levels > 0 && (room.cpus <= 0 || gpus.len() < LEVELS[levels - 1]) {
                 levels -= 1;
-                reach.0[3 + levels] = seconds(time.max(*start) - time);
+                reach.0[3 + levels] = seconds(time.max(start) - time);
+            }
+            if levels == 0 {
+                break;
             }
         }
         reach
@@ -87,7 +90,7 @@ impl Openings {
                 let Gist { cpus, memory, gpus } = room.gist();
                 let lasts = |level: usize| if gpus as u32 >= LEVELS[level] { i32::MAX } else { 0 };
                 let reach = Reach([cpus, memory, gpus, lasts(0), lasts(1), lasts(2), lasts(3), lasts(4)]);
-                all.push((Opening { time: first.max(*time), node }, reach));
+                all.push((Opening { time: first.max(time), node }, reach));
             }
         }
         all.sort_unstable_by_key(|entry| entry.0);
@@ -120,17 +123,18 @@ impl Openings {
         Search { wanted, chunk, position }
     }
 
-    /// The next opening that may reach far enough.
-    pub fn next(&mut self, search: &mut Search) -> Option<Opening> {
+    /// The next opening that may reach far enough, unless it comes after `last`.
+    pub fn next(&mut self, search: &mut Search, last: Opening) -> Option<Opening> {
         loop {
             let chunk = self.chunks.get(search.chunk)?;
             if let Some(skipped) = chunk[search.position..].iter().position(|entry| entry.1.covers(&search.wanted)) {
                 search.position += skipped + 1;
-                return Some(chunk[search.position - 1].0);
+                return Some(chunk[search.position - 1].0).filter(|&opening| opening <= last);
             }
             self.summaries[search.chunk] = summary(chunk);
-            search.chunk +=
-                1 + self.summaries[search.chunk + 1..].iter().position(|most| most.1.covers(&search.wanted))?;
+            let ends = |most: &(Opening, Reach)| most.1.covers(&search.wanted) || most.0 > last;
+            let skipped = self.summaries[search.chunk + 1..].iter().position(ends);
+            search.chunk += 1 + skipped.filter(|_| self.summaries[search.chunk].0 < last)?;
             search.position = 0;
         }
     }

@@ -79,7 +79,7 @@ impl<'a> Pass<'a> {
             else {
                 return;
             };
-            if turn.demand.shapes().any(|shape| most.covers(shape.floor)) && self.start(turn) {
+            if most.covers(turn.floor) && self.start(turn) {
                 followers.extend(self.queue.after(turn));
             } else {
                 self.waiting.push(turn);
@@ -104,8 +104,10 @@ impl<'a> Pass<'a> {
 
     /// Makes the reservations that this job must respect, and says whether any were new.
     pub fn reserve_before(&mut self, candidate: Turn<'a>) -> bool {
-        let before = self.reservations.len();
-        while let Some(turn) = self.waiting.peek_mut().filter(|next| next.rank < candidate.rank).map(PeekMut::pop) {
+        let (before, is_unlimited) = (self.reservations.len(), candidate.demand.is_unlimited());
+        while (is_unlimited || self.depth_left.iter().any(|&left| left > 0))
+            && let Some(turn) = self.waiting.peek_mut().filter(|next| next.rank < candidate.rank).map(PeekMut::pop)
+        {
             if !turn.demand.shapes().any(|shape| self.depth_left[shape.partition] > 0) {
                 self.unreserved.push(turn);
             } else if let Some(partition) = self.reserve(turn) {
@@ -114,7 +116,7 @@ impl<'a> Pass<'a> {
             }
         }
         // What a job with no time limit takes may never come back, so it yields to every kind of job ahead of it.
-        if candidate.demand.is_unlimited() {
+        if is_unlimited {
             for turn in std::mem::take(&mut self.unreserved) {
                 self.reserve(turn);
             }

@@ -8,6 +8,7 @@ use berth_model::{JobId, Timestamp};
 use imbl::{HashMap, OrdMap};
 
 use crate::demand::{ClassId, Demand};
+use crate::room::Gist;
 
 /// A place in the queue. Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +21,7 @@ pub struct Rank {
 struct Entry {
     demand: Arc<Demand>,
     copies: u32,
+    floor: Gist,
 }
 
 #[derive(Clone, Default)]
@@ -35,20 +37,22 @@ pub struct Queue {
 pub struct Turn<'a> {
     pub rank: Rank,
     pub demand: &'a Demand,
+    /// The demand's, kept at hand because most turns end with a look at it.
+    pub floor: Gist,
     /// Tasks of an array that are still to come, this one included.
     copies: u32,
 }
 
 impl Entry {
     fn turn(&self, rank: Rank) -> Turn<'_> {
-        Turn { rank, demand: &self.demand, copies: self.copies }
+        Turn { rank, demand: &self.demand, floor: self.floor, copies: self.copies }
     }
 }
 
 impl Queue {
     pub fn insert(&mut self, rank: Rank, demand: Arc<Demand>, copies: u32) {
         self.remove(rank.job);
-        let (class, entry) = (demand.class, Entry { demand, copies });
+        let (class, entry) = (demand.class, Entry { floor: demand.floor(), demand, copies });
         let head = self.first_of(class).map(|(head, _)| head);
         if head.is_none_or(|head| rank < head) {
             head.and_then(|head| self.heads.remove(&head));

@@ -100,7 +100,19 @@ impl Gist {
     }
 
     pub fn max(self, other: Self) -> Self {
-        Self { cpus: self.cpus.max(other.cpus), memory: self.memory.max(other.memory), gpus: self.gpus.max(other.gpus) }
+        self.combine(other, i32::max)
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        self.combine(other, i32::min)
+    }
+
+    fn combine(self, other: Self, with: impl Fn(i32, i32) -> i32) -> Self {
+        Self {
+            cpus: with(self.cpus, other.cpus),
+            memory: with(self.memory, other.memory),
+            gpus: with(self.gpus, other.gpus),
+        }
     }
 }
 

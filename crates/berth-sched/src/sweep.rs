@@ -7,8 +7,8 @@ use berth_model::Timestamp;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::openings::{Opening, Openings};
-use crate::place::{Offer, Placement, Placer};
+use crate::openings::{Opening, Openings, Search};
+use crate::place::{Offer, Placement, Placer, select};
 use crate::timeline::Moment;
 
 /// A node on which the shape could start at the time that the sweep has reached.
@@ -21,6 +21,9 @@ struct Fitting {
 
 struct Sweep<'a, 'c> {
     placer: Placer<'a, 'c>,
+    openings: &'c mut Openings,
+    search: Search,
+    not_before: Timestamp,
     fitting: FxHashMap<usize, Fitting>,
     expiries: BinaryHeap<Reverse<(Timestamp, usize)>>,
     units: u64,
@@ -38,30 +41,16 @@ pub fn earliest<'a>(
     not_before: Timestamp,
 ) -> Option<(Timestamp, Placement<'a>)> {
     let (shape, length) = (placer.shape, placer.shape.shortest);
-    let mut sweep = Sweep { placer, fitting: FxHashMap::default(), expiries: BinaryHeap::new(), units: 0, required: 0 };
-    let mut search = openings.search(std::mem::replace(resume, Opening::LAST), shape.floor, length);
-    while let Some(opening) = openings.next(&mut search) {
-        if !shape.eligible.contains(opening.node) {
-            continue;
-        }
+    let search = openings.search(std::mem::replace(resume, Opening::LAST), shape.floor, length);
+    let (fitting, expiries) = Default::default();
+    let mut sweep = Sweep { placer, openings, search, not_before, fitting, expiries, units: 0, required: 0 };
+    while let Some((opening, offer)) = sweep.next_offer(Opening::LAST) {
         let time = opening.time.max(not_before);
-        let Some(offer) = placer.offer(opening.node, Moment::Later(time).needed(length)) else {
-            openings.correct(&search, &placer.capacity.node(opening.node).timeline);
-            continue;
+        let found = match *shape.layout.nodes.end() {
+            1 => placer.accept(vec![offer], Moment::Later(time), length).map(|placement| (opening, placement)),
+            _ => sweep.join(opening, offer, time),
         };
-        let (since, offers) = if *shape.layout.nodes.end() == 1 {
-            (opening, vec![offer])
-        } else {
-            sweep.set(opening, Some(offer), time);
-            sweep.expire(time);
-            if !sweep.may_suffice() {
-                continue;
-            }
-            let offers = sweep.fitting.iter().map(|(&node, fitting)| Offer { node, units: fitting.units });
-            let since = sweep.fitting.values().map(|fitting| fitting.since).min().unwrap_or(opening);
-            (since, offers.sorted_unstable_by_key(|offer| offer.node).collect())
-        };
-        if let Some(placement) = placer.accept(offers, Moment::Later(time), length) {
+        if let Some((since, placement)) = found {
             *resume = since;
             return Some((time, placement));
         }
@@ -69,7 +58,44 @@ pub fn earliest<'a>(
     None
 }
 
-impl Sweep<'_, '_> {
+impl<'a> Sweep<'a, '_> {
+    /// The next opening, up to `last`, at which its node can take part.
+    fn next_offer(&mut self, last: Opening) -> Option<(Opening, Offer)> {
+        let Placer { shape, capacity, .. } = self.placer;
+        while let Some(opening) = self.openings.next(&mut self.search, last) {
+            if !shape.eligible.contains(opening.node) {
+                continue;
+            }
+            let window = Moment::Later(opening.time.max(self.not_before)).needed(shape.shortest);
+            match self.placer.offer(opening.node, window) {
+                Some(offer) => return Some((opening, offer)),
+                None => self.openings.correct(&self.search, &capacity.node(opening.node).timeline),
+            }
+        }
+        None
+    }
+
+    /// Adds a node. Once there are enough, gives a placement and the oldest opening that is still of use.
+    fn join(&mut self, opening: Opening, offer: Offer, time: Timestamp) -> Option<(Opening, Placement<'a>)> {
+        self.set(opening, Some(offer), time);
+        self.expire(time);
+        let layout = &self.placer.shape.layout;
+        let chosen = self.may_suffice().then(|| select(self.placer.shape, self.offers()))??;
+        // A node that opens at this very time must count the same as one that has long been free.
+        let wants_more = layout.prefers_many && chosen.len() < *layout.nodes.end() as usize;
+        let node = if wants_more { usize::MAX } else { chosen.iter().map(|offer| offer.node).max()? };
+        while let Some((opening, offer)) = self.next_offer(Opening { time, node }) {
+            self.set(opening, Some(offer), time);
+        }
+        let since = self.fitting.values().map(|fitting| fitting.since).min()?;
+        Some((since, self.placer.accept(self.offers(), Moment::Later(time), self.placer.shape.shortest)?))
+    }
+
+    fn offers(&self) -> Vec<Offer> {
+        let offers = self.fitting.iter().map(|(&node, fitting)| Offer { node, units: fitting.units });
+        offers.sorted_unstable_by_key(|offer| offer.node).collect()
+    }
+
     fn set(&mut self, since: Opening, offer: Option<Offer>, time: Timestamp) {
         let required = usize::from(self.placer.shape.required.binary_search(&since.node).is_ok());
         if let Some(old) = self.fitting.remove(&since.node) {
@@ -110,12 +136,11 @@ impl Sweep<'_, '_> {
             return time;
         }
         let need = shape.need(&self.placer.site.nodes[offer.node], offer.units);
-        let steps = used.timeline.from(time);
-        let mut free = steps[0].1;
-        for (index, (start, room)) in steps.iter().enumerate() {
+        let mut free = self.placer.site.nodes[offer.node].total;
+        for (index, (start, room)) in used.timeline.from(time).enumerate() {
             free = free.common(room);
             if index == FARTHEST || free.lacks(&need).is_some() {
-                return time.max(*start - shape.shortest);
+                return time.max(start - shape.shortest);
             }
         }
         Timestamp::MAX

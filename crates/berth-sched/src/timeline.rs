@@ -23,7 +23,9 @@ pub enum Moment {
 /// Free room over time: each step lasts until the next, and the first is the present.
 #[derive(Clone, Debug)]
 pub struct Timeline {
-    steps: Vec<(Timestamp, Room)>,
+    /// Apart from the rooms, so that a search by time touches little memory.
+    times: Vec<Timestamp>,
+    rooms: Vec<Room>,
 }
 
 impl Moment {
@@ -51,25 +53,26 @@ impl Window {
 
 impl Timeline {
     pub fn new(room: Room) -> Self {
-        Self { steps: vec![(Timestamp::MIN, room)] }
+        Self { times: vec![Timestamp::MIN], rooms: vec![room] }
     }
 
     pub fn present(&self) -> &Room {
-        &self.steps[0].1
+        &self.rooms[0]
     }
 
     /// The step that holds at this time, and the later ones.
     #[inline]
-    pub fn from(&self, time: Timestamp) -> &[(Timestamp, Room)] {
-        &self.steps[self.index(time)..]
+    pub fn from(&self, time: Timestamp) -> impl Iterator<Item = (Timestamp, &Room)> {
+        let index = self.index(time);
+        self.times[index..].iter().copied().zip(&self.rooms[index..])
     }
 
     /// What is free throughout the window, unless that is less than `floor`.
     #[inline]
     pub fn free(&self, window: Window, floor: Gist) -> Option<Room> {
-        let steps = self.from(window.start);
-        let mut free = steps[0].1;
-        for (_, room) in steps[1..].iter().take_while(|(time, _)| *time < window.end) {
+        let mut steps = self.from(window.start);
+        let mut free = *steps.next()?.1;
+        for (_, room) in steps.take_while(|(time, _)| *time < window.end) {
             if !free.gist().covers(floor) {
                 return None;
             }
@@ -80,29 +83,37 @@ impl Timeline {
 
     pub fn book(&mut self, window: Window, taken: &Room) {
         let (first, end) = (self.split(window.start), self.split(window.end));
-        self.steps[first..end].iter_mut().for_each(|(_, room)| *room = room.minus(taken));
+        self.rooms[first..end].iter_mut().for_each(|room| *room = room.minus(taken));
     }
 
     /// Undoes the booking of a running job.
     pub fn release(&mut self, until: Timestamp, taken: &Room) {
         let end = self.split(until);
-        self.steps[..end].iter_mut().for_each(|(_, room)| *room = room.plus(taken));
-        if self.steps[end - 1].1 == self.steps[end].1 {
-            self.steps.remove(end);
+        self.rooms[..end].iter_mut().for_each(|room| *room = room.plus(taken));
+        if self.rooms[end - 1] == self.rooms[end] {
+            self.times.remove(end);
+            self.rooms.remove(end);
         }
     }
 
     #[inline]
     fn index(&self, time: Timestamp) -> usize {
-        if time == Timestamp::MIN { 0 } else { self.steps.partition_point(|step| step.0 <= time) - 1 }
+        // A plan grows at its far end, so that is where most searches lead.
+        let tail = self.times.len().saturating_sub(16);
+        match time {
+            Timestamp::MIN => 0,
+            _ if self.times[tail] <= time => tail + self.times[tail..].partition_point(|&start| start <= time) - 1,
+            _ => self.times[..tail].partition_point(|&start| start <= time) - 1,
+        }
     }
 
     fn split(&mut self, time: Timestamp) -> usize {
         let index = self.index(time);
-        if self.steps[index].0 == time {
+        if self.times[index] == time {
             return index;
         }
-        self.steps.insert(index + 1, (time, self.steps[index].1));
+        self.times.insert(index + 1, time);
+        self.rooms.insert(index + 1, self.rooms[index]);
         index + 1
     }
 }

@@ -74,7 +74,13 @@ fn event(lab: &mut Lab, rng: &mut Rng) {
             let running = lab.agents[&node].running.clone();
             rng.choice(running).into_iter().for_each(|key| lab.exit(key, Ending::Exited, rng.u32(..3) / 2));
         }
-        29..=31 => lab.wait(rng.i64(1..20)),
+        29..=31 => {
+            lab.wait(rng.i64(1..20));
+            // Reservations slide while they wait on an overdue job, and only an event makes the scheduler look again.
+            if lab.live().any(|job| job.expiry().is_some_and(|expiry| expiry <= lab.now)) {
+                lab.restart();
+            }
+        }
         32 => lab.command(&node, if rng.bool() { NodeCommand::Drain } else { NodeCommand::Down }),
         33 | 34 => lab.command(&node, NodeCommand::Resume),
         35 => lab.disconnect(&node),

@@ -87,6 +87,9 @@ fn reserved(lab: &Lab, plan: &Plan) -> usize {
 
 fn check_nothing_waits_needlessly(lab: &Lab) {
     let (plan, mut oracle, mut booked) = (lab.cluster.plan(lab.now), Oracle::of_running(lab), 0);
+    // Another partition, or a job with no time limit, brings reservations that the plan does not single out.
+    let has_unlimited = lab.live().any(|job| job.state == JobState::Pending && job.time_limit.finite().is_none());
+    let may_reserve_more = has_unlimited || lab.cluster.config().partitions.len() > 1;
     let mut viewer = lab.cluster.viewer(None);
     let is_queued = |job: &&std::sync::Arc<Job>| {
         job.state == JobState::Pending && job.reason == Reason::None && viewer(job).reason != Reason::JobArrayTaskLimit
@@ -96,8 +99,7 @@ fn check_nothing_waits_needlessly(lab: &Lab) {
         while booked < plan.jobs.len() && is_ahead(plan.jobs[booked].job) {
             if booked < reserved(lab, &plan) {
                 oracle.book(lab, &plan, booked);
-            } else if lab.cluster.config().partitions.len() > 1 {
-                // The other partition has reservations of its own, which the plan does not single out.
+            } else if may_reserve_more {
                 return;
             }
             booked += 1;
@@ -129,9 +131,20 @@ pub fn check_backfill(lab: &Lab) {
     for (old, new) in before.jobs.iter().zip(&after.jobs).take(reserved(&lab, &before)) {
         let job = queued.iter().find(|job| job.id == old.job).unwrap();
         let throttled = job.array.as_ref().is_some_and(|array| array.throttle.is_some());
-        if throttled || old.job != new.job || changed.is_some_and(|changed| changed <= (job.rank, job.id)) {
+        // Components are placed one after another, so their start is not always the earliest.
+        if throttled
+            || job.heterogeneous.is_some()
+            || old.job != new.job
+            || changed.is_some_and(|changed| changed <= (job.rank, job.id))
+        {
             return;
         }
         assert!(new.start <= old.start, "backfill delayed job {}:\n{}\n{}", old.job, spell(&before), spell(&after));
+        // A job that can be laid out in several ways may keep its start and change its nodes, which moves those behind.
+        let request = &job.spec.request;
+        let is_flexible = request.tasks.or(request.gpus).is_some();
+        if is_flexible && old.grants.iter().zip(&new.grants).any(|(old, new)| old.allocation != new.allocation) {
+            return;
+        }
     }
 }

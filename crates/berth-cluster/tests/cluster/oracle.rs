@@ -28,7 +28,7 @@ fn amount(amounts: &[Amount], name: &str) -> u64 {
 
 impl Use {
     fn cpus(&self, share: &NodeShare) -> u32 {
-        if self.job.state == JobState::Suspended { 0 } else { share.cpus }
+        if self.job.suspended_at.is_some() { 0 } else { share.cpus }
     }
 }
 

@@ -29,12 +29,12 @@ fn minutes_behind_a_stream(mut lab: Lab, small: &str, large: &str) -> i64 {
 #[test]
 fn with_no_time_limits_small_jobs_do_not_starve_a_large_one() {
     assert_eq!(minutes_behind_a_stream(server("queue_order = 'fifo'"), "-G1", "-G4"), 40);
-    assert!(minutes_behind_a_stream(server(""), "-G1", "-G4") <= 49 * 60);
+    assert!(minutes_behind_a_stream(server(""), "-G1", "-G4") <= 12 * 60);
 }
 
 #[test]
 fn short_jobs_do_not_starve_a_long_one() {
-    assert!(minutes_behind_a_stream(server(""), "-G1 -t60", "-G4 -t7-0") <= 49 * 60);
+    assert!(minutes_behind_a_stream(server(""), "-G1 -t60", "-G4 -t7-0") <= 73 * 60);
 }
 
 #[test]

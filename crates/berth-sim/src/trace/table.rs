@@ -1,6 +1,6 @@
 //! Traces with a header row: the output of `sacct -P`, and CSV files of GPU jobs.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_model::{Mebibytes, Span, Timestamp};
 use csv::StringRecord;
 use itertools::Itertools;
@@ -32,6 +32,8 @@ struct Header {
     names: StringRecord,
     /// The names, as they are compared.
     plain: Vec<String>,
+    /// Semicolons between cells suggest a locale in which a point groups thousands.
+    semicolons: bool,
 }
 
 struct Row<'a> {
@@ -57,7 +59,7 @@ pub fn read(text: &str) -> Result<Trace, Fault> {
         let fault = |cause| Fault(line_at(text, cells.position()), cause);
         match &header {
             _ if cells.iter().all(str::is_empty) => {}
-            None => header = Some(Header::new(cells.clone()).map_err(fault)?),
+            None => header = Some(Header::new(cells.clone(), delimiter == Some(b';')).map_err(fault)?),
             Some(header) => Row { header, cells: &cells }.add_to(&mut trace).map_err(fault)?,
         }
     }
@@ -71,8 +73,8 @@ fn line_at(text: &str, position: Option<&csv::Position>) -> usize {
 }
 
 impl Header {
-    fn new(names: StringRecord) -> Result<Self> {
-        let header = Self { plain: names.iter().map(|name| plain(name).collect()).collect(), names };
+    fn new(names: StringRecord, semicolons: bool) -> Result<Self> {
+        let header = Self { plain: names.iter().map(|name| plain(name).collect()).collect(), names, semicolons };
         let has = |column| header.find(column).next().is_some();
         let needed = [
             (has(SUBMIT), "submit time (Submit or submission_time)"),
@@ -109,6 +111,13 @@ impl Row<'_> {
         let (found, expected) = (self.cells.len(), self.header.names.len());
         ensure!(found == expected, "the header has {expected} columns, and this line has {found}");
         let id = self.text(ID).unwrap_or_else(|| (trace.jobs.len() + trace.skipped + 1).to_string());
+        ensure!(!id.eq_ignore_ascii_case("total"), "a row of totals is not a job: remove it");
+        let may_be_grouped = |cell: &&str| {
+            cell.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 3) && cell.parse::<f64>().is_ok()
+        };
+        if let Some(cell) = self.header.semicolons.then(|| self.cells.iter().find(may_be_grouped)).flatten() {
+            bail!("{cell} may be thousands or a fraction: save the file with commas and plain numbers");
+        }
         let is_step = trace.format == Format::Sacct && id.contains('.');
         if !is_step {
             match self.job(id)? {

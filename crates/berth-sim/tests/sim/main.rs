@@ -1,0 +1,4 @@
+mod formats;
+mod policies;
+mod replays;
+mod workload;
