@@ -135,6 +135,6 @@ fn main() {
             bench.submit();
             bench.schedule();
         });
-        println!("{name:<16}{:>9}{planned:>9}{plan:>10.0?}{usual:>18.0?}{longest:>10.0?}", counts.running);
+        println!("{name:<16}{:>9}{planned:>9}{plan:>10.1?}{usual:>18.0?}{longest:>10.0?}", counts.running);
     }
 }

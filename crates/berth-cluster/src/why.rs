@@ -131,8 +131,13 @@ impl Cluster {
             _ if !diagnosis.reserved_for.is_empty() => "Starting it now would delay a job ahead of it.",
             _ => "It waits for resources that other jobs hold.",
         };
-        let unknown = " Its start is unknown, because it waits on a job with no time limit.";
-        format!("{cause}{}", if explanation.planned.is_some() { "" } else { unknown })
+        if explanation.planned.is_some() {
+            return cause.into();
+        }
+        let mut on_busy_nodes = diagnosis.busy_nodes.iter().flat_map(|node| self.jobs.on_node(node));
+        let suspended = on_busy_nodes.any(|other| other.state == JobState::Suspended);
+        let endless = if suspended { "that is suspended or has no time limit" } else { "with no time limit" };
+        format!("{cause} Its start is unknown, because it waits on a job {endless}.")
     }
 
     /// The jobs that must end first: on its planned nodes, or else on any that it could use.

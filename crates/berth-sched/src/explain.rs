@@ -190,7 +190,7 @@ impl<'a> Survey<'a> {
             Verdict::Mismatch(Mismatch::Excluded) => "left out by --exclude".into(),
             Verdict::Mismatch(Mismatch::NotListed) => "not in --nodelist".into(),
             Verdict::Mismatch(Mismatch::Features) => {
-                let features = specs().flat_map(|spec| &spec.features).unique().take(20).join(", ");
+                let features = specs().flat_map(|spec| &spec.features).sorted().dedup().take(20).join(", ");
                 let features = if features.is_empty() { "none" } else { &features };
                 format!(
                     "without the features {} (features here: {features})",
@@ -211,9 +211,13 @@ impl<'a> Survey<'a> {
             Verdict::TooSmall(cap @ Shortage::CpuCap) => {
                 format!("capped ({}, and max_cpus_per_node allows at most {has})", needs(cap))
             }
+            Verdict::TooSmall(Shortage::Gpus) if has == 0 => "without GPUs".into(),
             Verdict::TooSmall(what) => format!("too small ({}, and the largest has {})", needs(what), bare(what, has)),
             Verdict::OutOfService => "down or drained".into(),
             Verdict::Overloaded => "with a load above max_load".into(),
+            Verdict::Busy(Shortage::Gpus | Shortage::Cpus) if self.shape.sizing.exclusive => {
+                "in use, and the job needs its nodes to itself".into()
+            }
             Verdict::Busy(cap @ Shortage::CpuCap) => {
                 format!(
                     "at the partition's cap ({}, and max_cpus_per_node leaves at most {has} of {total})",

@@ -57,7 +57,7 @@ pub struct Sizing {
     min_cpus: u32,
     overcommit: bool,
     one_thread_per_core: bool,
-    exclusive: bool,
+    pub exclusive: bool,
     pub memory: Option<MemoryRequest>,
     /// Keeps a default share of the node within the partition's limit for a job.
     largest_share: u64,

@@ -63,6 +63,15 @@ fn each_filter_counts_the_nodes_that_it_removes() {
 }
 
 #[test]
+fn an_exclusive_job_behind_a_suspended_one_is_told_so() {
+    let mut lab = Lab::with_nodes("", &["name = 'g1', cpus = 8, real_memory = '8G', gres = 'gpu:2'"]);
+    let [holder, job] = ["-G1 -t60", "--exclusive -t60"].map(|job| lab.submit(job));
+    lab.act(holder, JobAction::Suspend);
+    assert_eq!(causes(&lab.why(job)), ["1 in use, and the job needs its nodes to itself: g1"]);
+    assert!(lab.why(job).summary.contains("suspended"));
+}
+
+#[test]
 fn licences_are_counted_over_the_cluster() {
     let mut lab = Lab::with_nodes("licenses = 'matlab:3'", &["name = 'n[1-2]', cpus = 8, real_memory = '8G'"]);
     let [holder, job] = ["-Lmatlab:2 -t30"; 2].map(|job| lab.submit(job));
