@@ -31,7 +31,10 @@ pub struct Field<R: Record> {
 /// A table with a line `{ names } => value;` for each field.
 macro_rules! fields {
     ($row:ident; $({ $($key:ident: $setting:expr),* } => $value:expr;)*) => {
-        &[$(#[allow(clippy::needless_update)] Field { $($key: $setting,)* value: |#[allow(unused_variables)] $row| $value.into(), ..Field::BLANK }),*]
+        &[$(
+            #[allow(clippy::needless_update)]
+            Field { $($key: $setting,)* value: |#[allow(unused_variables)] $row| $value.into(), ..Field::BLANK }
+        ),*]
     };
 }
 pub(super) use fields;

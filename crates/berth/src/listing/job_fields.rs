@@ -33,7 +33,8 @@ impl Record for JobRow {
             Value::Ranked(r.place(), r.label());
         { letter: 'A', name: "JobID" } => r.job().id.0;
         { name: "JobIDRaw", acct: "JobIDRaw%-12" } => r.with_step(r.job().id.to_string());
-        { letter: 'j', name: "Name StepName", acct: "JobName" } => r.step().map_or(&r.job().spec.name, |step| &step.name);
+        { letter: 'j', name: "Name StepName", acct: "JobName" } =>
+            r.step().map_or(&r.job().spec.name, |step| &step.name);
         { letter: 'F', name: "ArrayJobID", title: "ARRAY_JOB_ID" } => array_id(r).unwrap_or(r.job().id.0);
         { name: "ArrayParent", missing: NA } => array_id(r);
         { letter: 'K', name: "ArrayTaskID", title: "ARRAY_TASK_ID", missing: NA } =>
@@ -67,7 +68,8 @@ impl Record for JobRow {
         { name: "Outcome", acct: "State" } => outcome(r);
         { letter: 'r', name: "Reason", acct: "Reason%22", kind: JobOnly } => <&str>::from(r.view.reason);
         { letter: 'R', name: "ReasonList", title: "NODELIST(REASON)" } => nodes_or_reason(r);
-        { name: "SystemComment system_comment", acct: "SystemComment%15", missing: NULL, kind: JobOnly } => &r.job().cause;
+        { name: "SystemComment system_comment", acct: "SystemComment%15", missing: NULL, kind: JobOnly } =>
+            &r.job().cause;
         { letter: 'E', name: "Dependency", missing: NULL } => r.job().dependency.to_string();
         { letter: 'Q', name: "PriorityLong", title: "PRIORITY", acct: "Priority", kind: JobOnly } => r.priority();
         { letter: 'p', name: "Priority" } => format!("{:.14}", r.priority() as f64 / f64::from(u32::MAX));
@@ -139,10 +141,12 @@ impl Record for JobRow {
         { name: "tres-per-job", title: "TRES_PER_JOB", missing: NA } => gpus(r, r.request().gpus).unwrap_or_default();
         { name: "tres-per-task", title: "TRES_PER_TASK", missing: NA } =>
             gpus(r, r.request().gpus_per_task).unwrap_or_default();
-        { name: "cpus-per-tres", title: "CPUS_PER_TRES", missing: NA } => per_gpu(r.request().cpus_per_gpu.map(u64::from));
+        { name: "cpus-per-tres", title: "CPUS_PER_TRES", missing: NA } =>
+            per_gpu(r.request().cpus_per_gpu.map(u64::from));
         { name: "mem-per-tres", title: "MEM_PER_TRES", missing: NA } =>
             per_gpu(if let Some(MemoryRequest::PerGpu(size)) = r.job().memory { Some(size.0) } else { None });
-        { letter: 'W', name: "Licenses", acct: "Licenses", missing: NULL, kind: JobOnly } => r.request().licenses.iter().join(",");
+        { letter: 'W', name: "Licenses", acct: "Licenses", missing: NULL, kind: JobOnly } =>
+            r.request().licenses.iter().join(",");
         { letter: 'f', name: "Feature", title: "FEATURES", acct: "Constraints%19", missing: NULL, kind: JobOnly } =>
             r.request().constraint.as_deref().unwrap_or_default();
         { letter: 'n', name: "ReqNodes", title: "REQ_NODES" } => folded(&r.request().required_nodes);
@@ -159,7 +163,8 @@ impl Record for JobRow {
 
         // What it runs.
         { letter: 'o', name: "Command", missing: NULL } => &r.job().spec.command;
-        { letter: 'Z', name: "WorkDir", title: "WORK_DIR", acct: "WorkDir%20", kind: JobOnly } => &*r.job().spec.work_dir;
+        { letter: 'Z', name: "WorkDir", title: "WORK_DIR", acct: "WorkDir%20", kind: JobOnly } =>
+            &*r.job().spec.work_dir;
         { name: "AllocNodes", title: "ALLOC_NODES" } => &r.job().spec.submit_host;
         { name: "BatchFlag", title: "BATCH_FLAG" } => r.job().spec.batch.is_some();
         { name: "StdIn", acct: "StdIn%20", kind: JobOnly } => file(r, 0);
@@ -172,7 +177,8 @@ impl Record for JobRow {
         { name: "TotalCPU", acct: "TotalCPU" } => Value::CpuTime(r.usage().cpu_time());
         { name: "UserCPU", acct: "UserCPU" } => Value::CpuTime(r.usage().user_time);
         { name: "SystemCPU", acct: "SystemCPU" } => Value::CpuTime(r.usage().system_time);
-        { name: "AveCPU", acct: "AveCPU" } => r.step().map(|step| Span(step.usage.cpu_time().0 / step.tasks().max(1) as i64));
+        { name: "AveCPU", acct: "AveCPU" } =>
+            r.step().map(|step| Span(step.usage.cpu_time().0 / step.tasks().max(1) as i64));
         { name: "MaxRSS", acct: "MaxRSS" } => r.step().map(|step| step.usage.max_rss_kib)
             .filter(|&size| size > 0 || r.ended().is_some()).map(Value::Kibibytes);
         // In bytes, as Slurm's JSON has it.

@@ -156,10 +156,12 @@ impl JobRow {
     }
 
     /// To accounting, a job or a step runs until its last process has gone.
+    fn is_unfinished(&self) -> bool {
+        self.step().map_or(self.job().state == JobState::Completing, |step| step.open_parts().next().is_some())
+    }
+
     pub fn accounted_state(&self) -> JobState {
-        let runs =
-            self.step().map_or(self.job().state == JobState::Completing, |step| step.open_parts().next().is_some());
-        if runs { JobState::Running } else { self.state() }
+        if self.is_unfinished() { JobState::Running } else { self.state() }
     }
 
     pub fn started(&self) -> Option<Timestamp> {
@@ -167,7 +169,7 @@ impl JobRow {
     }
 
     pub fn ended(&self) -> Option<Timestamp> {
-        self.step().map_or(self.job().ended, |step| step.ended).filter(|_| self.accounted_state().has_ended())
+        self.step().map_or(self.job().ended, |step| step.ended).filter(|_| !self.is_unfinished())
     }
 
     /// The plan is for an array's next task only.

@@ -11,7 +11,6 @@ use serde_json::{Value as Json, json};
 
 use super::field::{self, Field, Record};
 use super::value::{Dialect, Style, Value};
-use crate::tool::VERSION;
 
 pub struct Shape<R: Record>(Vec<(&'static str, &'static Field<R>)>);
 
@@ -117,7 +116,7 @@ pub fn print_list(
         print(out, &record, "    ")?;
     }
     write!(out, "\n  ],\n  \"meta\": ")?;
-    let release = VERSION.split(' ').next().unwrap_or_default();
+    let release = super::options::release();
     let (major, minor, micro) = release.split('.').collect_tuple().unwrap_or_default();
     let version = json!({"major": major, "minor": minor, "micro": micro});
     print(out, &json!({"slurm": {"version": version, "release": release, "cluster": cluster}}), "  ")?;

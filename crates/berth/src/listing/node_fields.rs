@@ -35,7 +35,7 @@ impl Record for NodeRow {
         { letter: 'o', name: "NodeAddr", title: "NODE_ADDR" } => node_list(r);
         { name: "NodeNames", kind: Total } => Value::list(r.nodes().map(|node| &node.spec.name));
         { letter: 'V', name: "Cluster" } => &r.inventory.cluster.name;
-        { letter: 'v', name: "Version" } => crate::tool::VERSION.split(' ').next();
+        { letter: 'v', name: "Version" } => super::options::release();
         { name: "Partitions" } => partitions(r);
 
         // How they stand.
@@ -63,7 +63,8 @@ impl Record for NodeRow {
         { letter: 'X', name: "Sockets", kind: Spread } => spread(r, sockets);
         { letter: 'Y', name: "Cores", kind: Spread } => spread(r, cores);
         { letter: 'Z', name: "Threads", kind: Spread } => spread(r, threads);
-        { letter: 'z', name: "SocketCoreThread", title: "S:C:T", kind: Spread } => [sockets, cores, threads].map(|count| {
+        { letter: 'z', name: "SocketCoreThread", title: "S:C:T", kind: Spread } =>
+            [sockets, cores, threads].map(|count| {
             let (least, most) = bounds(r, count);
             format!("{least}{}", if least < most { "+" } else { "" })
         }).join(":");
@@ -111,7 +112,8 @@ impl Record for NodeRow {
         { name: "PartitionOrder", kind: Part } => r.partition;
         { name: "PartitionNodes", missing: NULL, kind: Part } =>
             r.partition.map(|index| r.with_nodes(r.inventory.members[index].clone()).node_list());
-        { letter: 'a', name: "Available", title: "AVAIL", kind: Part } => r.partition().map(|part| <&str>::from(part.state));
+        { letter: 'a', name: "Available", title: "AVAIL", kind: Part } =>
+            r.partition().map(|part| <&str>::from(part.state));
         { name: "PartitionState", kind: Part } => r.partition().map(|part| <&str>::from(part.state).to_uppercase());
         { name: "Default", kind: Part } => yes_or_no(r, |part| part.default);
         { name: "PartitionFlags", kind: Part } => r.partition().map(|part| if part.default { "DEFAULT" } else { "" });

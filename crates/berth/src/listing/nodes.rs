@@ -1,6 +1,6 @@
 //! Some nodes, of one partition or of none, as a row.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use berth_model::{ClusterView, NodeView, Partition, hostlist};
@@ -57,6 +57,17 @@ impl Inventory {
     pub fn partitions(self: &Rc<Self>) -> impl Iterator<Item = NodeRow> {
         let row = |(index, nodes)| NodeRow { inventory: self.clone(), partition: Some(index), nodes };
         self.members.iter().cloned().enumerate().map(row)
+    }
+
+    /// The named partitions, each with those of its nodes that are named. No names means all.
+    pub fn select(self: &Rc<Self>, partitions: &[String], nodes: &[String]) -> Vec<NodeRow> {
+        let nodes: HashSet<&str> = nodes.iter().map(String::as_str).collect();
+        let mut rows: Vec<NodeRow> = self.partitions().collect();
+        rows.retain(|row| partitions.is_empty() || row.partition().is_some_and(|own| partitions.contains(&own.name)));
+        for row in &mut rows {
+            row.nodes.retain(|&node| nodes.is_empty() || nodes.contains(&*self.cluster.nodes[node].spec.name));
+        }
+        rows
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
-use berth_model::{JobRef, JobState, Refusal, Timestamp, Uid, hostlist, invalid, require, split_list};
+use berth_model::{JobRef, JobState, Refusal, Timestamp, Uid, hostlist, invalid, require, split_list, suggestion};
 use berth_proto::Client;
 use clap::{Arg, ArgAction, ArgMatches, Command, Parser};
 use itertools::Itertools;
@@ -206,4 +206,30 @@ pub fn states(list: &String) -> Result<Vec<JobState>, Refusal> {
         REQUEUE_FED RH REQUEUE_HOLD RS RESIZING RV REVOKED SI SIGNALING SE SPECIAL_EXIT SO STAGE_OUT ST STOPPED";
     let entered = |word: &&String| !NEVER_ENTERED.split(' ').any(|other| other.eq_ignore_ascii_case(word));
     words([list])?.iter().filter(entered).map(|word| JobState::parse(word.trim())).collect()
+}
+
+pub fn abbreviates(word: &str, name: &str) -> bool {
+    !word.is_empty() && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+}
+
+/// The entry that a word names, in any letter case. A start of a name will do, if every other that it starts
+/// also starts with that name, as `requeuehold` does with `requeue`.
+pub fn choose<'a, T>(word: &str, what: &str, entries: &'a [(&str, T)]) -> Result<&'a T, Refusal> {
+    let names = || entries.iter().flat_map(|entry| entry.0.split(' ').map(move |name| (name, entry)));
+    let fitting = || names().filter(|(name, _)| abbreviates(word, name));
+    let Some((shortest, entry)) = fitting().min_by_key(|(name, _)| name.len()) else {
+        return Err(invalid!(
+            "berth does not implement the {what} {word:?}: {}",
+            suggestion(word, names().map(|it| it.0))
+        ));
+    };
+    match fitting().find(|(name, other)| other.0 != entry.0 && !abbreviates(shortest, name)) {
+        Some((other, _)) => Err(invalid!("{word:?} could be {shortest} or {other}")),
+        None => Ok(&entry.1),
+    }
+}
+
+/// The Slurm release that berth follows, such as `26.05.3`.
+pub fn release() -> &'static str {
+    tool::VERSION.split(' ').next().unwrap_or_default()
 }

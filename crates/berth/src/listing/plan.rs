@@ -1,6 +1,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use anyhow::ensure;
 use berth_model::{NodeView, Slot, Span, Timestamp, counted, hostlist};
@@ -102,18 +103,28 @@ impl Lane<'_> {
             share => SHADES[1 + (share * 3.0) as usize],
         };
         let mut cells = self.used.iter().map(shade).collect_vec();
-        let mut free_from = 0;
+        let mut taken = 0;
         for slot in self.slots.iter().filter(|_| self.nodes.nodes.len() == 1) {
             let (start, end) = axis.extent(slot);
-            let from = (start.round() as usize).max(free_from);
+            // Jobs that start together are listed together.
+            let (from, comma) = match start.round() as usize {
+                start if taken > 0 && start <= taken => (taken, ","),
+                start => (start, ""),
+            };
+            let label = format!("{comma}{}", label(slot));
             // A label stays within its job, and leaves some shade to be seen.
-            if from + slot.job.len() < end as usize {
-                cells.splice(from..from + slot.job.len(), slot.job.chars());
-                free_from = from + slot.job.len() + 1;
+            if from + label.len() < end as usize {
+                taken = from + label.len();
+                cells.splice(from..taken, label.chars());
             }
         }
         cells.into_iter().collect()
     }
+}
+
+/// The plan does not say which of an array's waiting tasks is which, so each is `42_*`.
+fn label(slot: &Slot) -> String {
+    slot.job.split_once('[').map_or_else(|| slot.job.clone(), |(array, _)| format!("{array}*"))
 }
 
 fn lanes<'a>(groups: Vec<NodeRow>, slots: &'a [Slot], axis: Axis) -> Vec<Lane<'a>> {
@@ -136,15 +147,9 @@ fn lanes<'a>(groups: Vec<NodeRow>, slots: &'a [Slot], axis: Axis) -> Vec<Lane<'a
 }
 
 impl Plan {
-    fn select(&self, inventory: &std::rc::Rc<Inventory>) -> anyhow::Result<NodeRow> {
-        let (partitions, names) =
-            (options::words(&self.partition)?, HashSet::<_>::from_iter(options::hosts(&self.nodes)?));
-        let wanted =
-            |row: &NodeRow| partitions.is_empty() || row.partition().is_some_and(|own| partitions.contains(&own.name));
-        let members = inventory.partitions().filter(wanted).flat_map(|row| row.nodes).sorted().dedup();
-        let nodes = members
-            .filter(|&node| names.is_empty() || names.contains(&*inventory.cluster.nodes[node].spec.name))
-            .collect_vec();
+    fn select(&self, inventory: &Rc<Inventory>) -> anyhow::Result<NodeRow> {
+        let partitions = inventory.select(&options::words(&self.partition)?, &options::hosts(&self.nodes)?);
+        let nodes = partitions.into_iter().flat_map(|row| row.nodes).sorted().dedup().collect_vec();
         ensure!(!nodes.is_empty(), "no node is selected: sinfo lists the partitions and their nodes");
         Ok(NodeRow { inventory: inventory.clone(), partition: None, nodes })
     }
@@ -185,9 +190,9 @@ impl Run for Plan {
         writeln!(out, "\n{idle} idle  {light}{medium}{dark} in use  {full} full  {OUT_OF_SERVICE} out of service")?;
         let (running, planned): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| slot.running);
         writeln!(out, "{} running, {} to start", counted(running.len(), "job"), planned.len())?;
-        for slot in planned.iter().take(STARTS_LISTED) {
+        for slot in planned.iter().unique_by(|slot| &slot.job).take(STARTS_LISTED) {
             let nodes = hostlist::fold(slot.nodes.iter().map(|share| &*share.node));
-            writeln!(out, "{:.width$}", format!("  {} in {} on {nodes}", slot.job, slot.start - now))?;
+            writeln!(out, "{:.width$}", format!("  {} in {} on {nodes}", label(slot), slot.start - now))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -9,6 +9,7 @@ use super::columns::Room;
 use super::field::{Field, Record};
 use super::job_fields::Kind;
 use super::jobs::JobRow;
+use super::options::abbreviates;
 use super::value::{Dialect, Style, UNIT_LETTERS, Units};
 
 /// Slurm leaves these blank where nothing gathers them, so scripts that name them can go on.
@@ -103,9 +104,10 @@ impl<'a> Report<'a> {
                 continue;
             }
             // As in Slurm, any start of a name will do.
-            let starts =
-                |column: &&Column| column.title.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
-            let found = known.iter().filter(starts).min_by_key(|column| column.title.len() > name.len());
+            let found = known
+                .iter()
+                .filter(|column| abbreviates(name, column.title))
+                .min_by_key(|column| column.title.len() > name.len());
             let choices = || suggestion(name, known.iter().map(|column| column.title));
             columns.push(sized(found.ok_or_else(|| invalid!("Invalid field requested: {name:?}: {}", choices()))?));
         }

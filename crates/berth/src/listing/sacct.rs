@@ -277,8 +277,9 @@ fn truncate(row: &mut JobRow, window: &Window) {
     let cut = |time: Timestamp| time.clamp(*window.start(), *window.end());
     let cut_end = |end: Option<Timestamp>| end.or((*window.end() < now).then_some(now)).map(cut);
     let job = Arc::make_mut(&mut view.job);
-    (job.started, job.ended) = (job.started.map(cut), cut_end(job.ended));
+    (job.started, job.ended) = (job.started.map(cut), job.started.map_or(job.ended, |_| cut_end(job.ended)));
     for step in view.ended_steps.iter_mut().chain(&mut job.steps) {
         (step.started, step.ended) = (cut(step.started), cut_end(step.ended));
+        step.parts.iter_mut().for_each(|part| part.ended |= *window.end() < now);
     }
 }

@@ -1,9 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use berth_model::{
-    IndexSet, JobAction, JobFilter, JobQuery, JobRef, RefusalKind, SignalRequest, SignalTarget, Uid, printable,
-};
+use berth_model::{JobAction, JobFilter, JobQuery, JobRef, RefusalKind, SignalRequest, SignalTarget, Uid, printable};
 use berth_proto::Client;
 
 use super::jobs::Listing;
@@ -162,7 +160,7 @@ impl Scancel {
                     continue;
                 }
             }
-            let tasks: Option<IndexSet> = job.array.as_ref().map(|array| array.tasks.clone());
+            let tasks = job.array.as_ref().map(|array| array.tasks.clone());
             chosen.push(JobRef {
                 id: job.family(),
                 tasks,

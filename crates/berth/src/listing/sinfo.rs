@@ -1,7 +1,8 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::process::ExitCode;
+use std::rc::Rc;
 
-use berth_model::{NodeView, Refusal, invalid, suggestion};
+use berth_model::{NodeView, Refusal};
 use itertools::Itertools;
 
 use super::columns::{self, Columns};
@@ -76,18 +77,6 @@ const STATES: &[(&str, Test)] = &[
     ),
 ];
 
-fn state_test(word: &str) -> Result<Test, Refusal> {
-    let lower = word.trim().to_lowercase();
-    let names = STATES.iter().flat_map(|&(names, test)| names.split(' ').map(move |name| (name, test)));
-    let found = names
-        .clone()
-        .filter(|(name, _)| !lower.is_empty() && name.starts_with(&lower))
-        .min_by_key(|(name, _)| *name != lower);
-    Ok(found
-        .ok_or_else(|| invalid!("unknown node state {word:?}: {}", suggestion(word, names.map(|(name, _)| name))))?
-        .1)
-}
-
 impl Run for Sinfo {
     const LACKING: &str = "-T/--reservation -F/--future --yaml";
 
@@ -108,8 +97,8 @@ impl Sinfo {
     fn columns(&self) -> Result<Columns<NodeRow>, Refusal> {
         self.table.columns(match self.table.long {
             _ if self.summarize => "%#P %.5a %.10l %.16F %N",
-            true if self.by_node => "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
-            false if self.by_node => "%#N %.6D %#P %6t",
+            true if self.by_node => "%#N %.6D %#.P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+            false if self.by_node => "%#N %.6D %#.P %6t",
             true if self.list_reasons => "%20E %12U %19H %6t %N",
             false if self.list_reasons => "%20E %9u %19H %N",
             true => "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
@@ -118,19 +107,17 @@ impl Sinfo {
     }
 
     /// The partitions that pass the filters, each with those of its nodes that do.
-    fn select(&self, inventory: &std::rc::Rc<Inventory>) -> Result<Vec<NodeRow>, Refusal> {
-        let (partitions, names) =
-            (options::words(&self.partition)?, HashSet::<_>::from_iter(options::hosts(&self.nodes)?));
-        let all_of = |list: &String| list.split('&').map(state_test).collect::<Result<Vec<_>, _>>();
+    fn select(&self, inventory: &Rc<Inventory>) -> Result<Vec<NodeRow>, Refusal> {
+        let all_of = |list: &String| {
+            list.split('&').map(|word| options::choose(word, "node state", STATES)).collect::<Result<Vec<_>, _>>()
+        };
         let states: Vec<_> = options::words(&self.states)?.iter().map(all_of).try_collect()?;
         let admits = |node: &NodeView| {
-            (names.is_empty() || names.contains(&*node.spec.name))
-                && (states.is_empty() || states.iter().any(|tests| tests.iter().all(|test| test(node))))
+            (states.is_empty() || states.iter().any(|tests| tests.iter().all(|test| test(node))))
                 && !(if node.connected { self.dead } else { self.responding })
                 && !(self.list_reasons && states.is_empty() && in_service(node))
         };
-        let mut rows = inventory.partitions().collect_vec();
-        rows.retain(|row| partitions.is_empty() || row.partition().is_some_and(|own| partitions.contains(&own.name)));
+        let mut rows = inventory.select(&options::words(&self.partition)?, &options::hosts(&self.nodes)?);
         rows.iter_mut().for_each(|row| row.nodes.retain(|&node| admits(&inventory.cluster.nodes[node])));
         Ok(rows)
     }

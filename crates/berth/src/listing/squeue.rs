@@ -56,7 +56,7 @@ pub struct Squeue {
     /// Show when and where pending jobs should start
     #[arg(long)]
     start: bool,
-    /// Changes nothing: every query is this cheap
+    /// Changes nothing
     #[arg(long)]
     only_job_state: bool,
     /// Changes nothing: file names are always shown with their patterns filled in

@@ -5,29 +5,30 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use berth_model::{Hold, JobAction, JobFilter, JobRef, Refusal, invalid, printable, suggestion};
+use berth_model::{Hold, JobAction, JobFilter, JobId, JobQuery, JobRef, printable};
 
-use super::options::{self, Output, Run, Target};
+use super::options::{self, Output, Run, Target, abbreviates, choose};
 use crate::tool::VERSION;
 
 /// Show and change jobs, nodes and partitions
 #[derive(clap::Parser)]
 #[command(after_help = "\
 Commands:
-  show job|step|node|partition [NAME]   Show one in full, or all
-  show config|licenses                  Show the settings, or the licences in use
-  show hostnames [LIST]                 Expand a host list, or the job's
-  show hostlist|hostlistsorted NAMES    Fold names into a host list
-  hold|uhold|release JOBS               Keep jobs from starting, or let them. The owner can release a uhold
-  requeue|requeuehold JOBS              Stop batch jobs and queue them again
-  suspend|resume JOBS                   Pause running jobs, or let them go on
-  top JOBS                              Put pending jobs first in the queue
-  update JobId=JOBS KEY=VALUE...        Change jobs: TimeLimit=2:00:00, Partition=gpu, Dependency=
-  update NodeName=NODES KEY=VALUE...    Change nodes: State=DRAIN Reason=TEXT, State=RESUME
-  update PartitionName=NAME KEY=VALUE...  Change a partition: State=DOWN, MaxTime=1-0
-  write batch_script JOB [FILE|-]       Save a job's script
-  ping                                  Say whether the controller answers
-  reconfigure                           Read the config file again")]
+  show job|step|node|partition [NAME]  Show one in full, or all
+  show config|licenses                 Show the settings, or the licences
+  show hostnames [LIST]                Expand a host list, or the job's
+  show hostlist|hostlistsorted NAMES   Fold names into a host list
+  hold|release JOBS                    Keep jobs from starting, or let them
+  uhold JOBS                           Hold so that the owner can release
+  requeue|requeuehold JOBS             Stop batch jobs and queue them again
+  suspend|resume JOBS                  Pause running jobs, or let them go on
+  top JOBS                             Put pending jobs first in the queue
+  update JobId=JOBS KEY=VALUE...       Such as TimeLimit=2:00:00 Partition=gpu
+  update NodeName=NODES KEY=VALUE...   Such as State=DRAIN Reason=TEXT
+  update PartitionName=P KEY=VALUE...  Such as State=DOWN MaxTime=1-0
+  write batch_script JOB [FILE|-]      Save a job's script
+  ping                                 Say whether the controller answers
+  reconfigure                          Read the config file again")]
 pub struct Scontrol {
     /// A command and its arguments. Words may be shortened
     #[arg(value_name = "COMMAND", required = true)]
@@ -81,27 +82,6 @@ const VERBS: &[(&str, Verb)] = &[
     ("reconfigure", Verb::Reconfigure),
     ("version", Verb::Version),
 ];
-
-fn abbreviates(word: &str, name: &str) -> bool {
-    !word.is_empty() && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-}
-
-/// The entry that a word names, in any letter case. A start of a name will do, if every other that it starts
-/// also starts with that name, as `requeuehold` does with `requeue`.
-fn choose<'a, T>(word: &str, what: &str, entries: &'a [(&str, T)]) -> Result<&'a T, Refusal> {
-    let names = || entries.iter().flat_map(|entry| entry.0.split(' ').map(move |name| (name, entry)));
-    let fitting = || names().filter(|(name, _)| abbreviates(word, name));
-    let Some((shortest, entry)) = fitting().min_by_key(|(name, _)| name.len()) else {
-        return Err(invalid!(
-            "berth does not implement the {what} {word:?}: {}",
-            suggestion(word, names().map(|it| it.0))
-        ));
-    };
-    match fitting().find(|(name, other)| other.0 != entry.0 && !abbreviates(shortest, name)) {
-        Some((other, _)) => Err(invalid!("{word:?} could be {shortest} or {other}")),
-        None => Ok(&entry.1),
-    }
-}
 
 impl Run for Scontrol {
     const LACKING: &str = "-F/--future -u/--uid --yaml";
@@ -161,7 +141,9 @@ impl Scontrol {
     }
 
     async fn ping(&self, out: &mut Output) -> anyhow::Result<ExitCode> {
-        let answer = async { self.target.connect().await?.statistics().await }.await;
+        // Looking up one id is the cheapest request there is.
+        let query = JobQuery { filter: JobFilter::of(JobId(0)), ..JobQuery::default() };
+        let answer = async { self.target.connect().await?.jobs(&query).await }.await;
         let host = nix::unistd::gethostname()?;
         writeln!(out, "Slurmctld(primary) at {} is {}", host.display(), if answer.is_ok() { "UP" } else { "DOWN" })?;
         out.flush()?;

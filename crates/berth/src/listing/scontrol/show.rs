@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use berth_model::{JobFilter, JobQuery, Refusal, hostlist, parse_count, printable};
 use itertools::Itertools;
 
-use super::{Scontrol, choose};
+use super::Scontrol;
 use crate::clock;
 use crate::listing::field::{self, Record};
 use crate::listing::job_fields::{JOB_JSON, STEP_JSON};
@@ -15,9 +15,8 @@ use crate::listing::jobs::{JobRow, Listing};
 use crate::listing::json::{self, Shape};
 use crate::listing::node_fields::PARTITION_JSON;
 use crate::listing::nodes::{Inventory, NodeRow};
-use crate::listing::options::{self, Output};
+use crate::listing::options::{self, Output, choose};
 use crate::listing::value::{Dialect, Style};
-use crate::tool::VERSION;
 
 /// How one kind of record is printed.
 struct Form {
@@ -229,7 +228,7 @@ impl Scontrol {
     async fn show_config(&self, out: &mut Output, names: &[String]) -> anyhow::Result<()> {
         ensure!(names.is_empty(), "show config takes no argument");
         let settings = self.target.connect().await?.cluster().await?.settings;
-        let version = ("SLURM_VERSION", VERSION.split(' ').next().unwrap_or_default());
+        let version = ("SLURM_VERSION", options::release());
         writeln!(out, "Configuration data as of {}", clock::spell(clock::now()))?;
         for (name, value) in settings.iter().map(|setting| (&*setting.name, &*setting.value)).chain([version]) {
             writeln!(out, "{name:23} = {}", printable(if value.is_empty() { "(null)" } else { value }))?;

@@ -8,13 +8,13 @@ use berth_model::{
     invalid, parse_choice, split_list,
 };
 
-use super::{Scontrol, abbreviates, choose};
-use crate::listing::options;
+use super::Scontrol;
+use crate::listing::options::{self, abbreviates, choose};
 use crate::{clock, spelling};
 
 type Setter<U> = fn(&mut U, &str) -> Result<(), Refusal>;
 
-/// A table with a line `"Key" => field = value;` for each key, where the value may use `?`.
+/// A table with a line `"Key Alias" => effect;` for each key, where the effect may use `?`.
 macro_rules! setters {
     ($update:ident, $text:ident; $($key:literal => $effect:expr;)*) => {
         &[$(($key, |$update, $text| {
@@ -49,7 +49,7 @@ const JOB_KEYS: &[(&str, Setter<JobUpdate>)] = setters! { job, text;
     "StdErr" => job.queued.error = Some(text.into());
     "StdOut" => job.queued.output = Some(text.into());
     "TasksPerNode" => job.queued.tasks_per_node = Some(spelling::count(text)?);
-    "TimeLimit" => match text.split_at_checked(1) {
+    "TimeLimit Time" => match text.split_at_checked(1) {
         Some(("+", more)) => job.extra_time = Some(change(more)?),
         Some(("-", less)) => job.extra_time = Some(Span::ZERO - change(less)?),
         _ => job.time_limit = Some(Span::parse_limit(text)?),
