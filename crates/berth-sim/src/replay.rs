@@ -93,13 +93,21 @@ impl<'a> Replay<'a> {
         Ok(Self { cluster, most_gpus, users, waiting, ends, started, refusals })
     }
 
+    /// The trace's own if the config has it. A GPU job may otherwise use any, since the default often has no GPUs.
+    fn partitions(&self, job: &TraceJob) -> Vec<String> {
+        let all = self.cluster.config().partitions.iter();
+        match all.clone().find(|known| Some(&known.name) == job.partition.as_ref()) {
+            Some(own) => vec![own.name.clone()],
+            None => all.filter(|any| job.gpus > 0 && any.state.takes_jobs()).map(|any| any.name.clone()).collect(),
+        }
+    }
+
     fn request(&self, job: &TraceJob) -> Request {
         // A training job takes as few nodes as can hold its GPUs.
         let nodes = job.nodes.or((job.gpus > 0).then(|| job.gpus.div_ceil(self.most_gpus)));
-        let is_known = |name: &&String| self.cluster.config().partitions.iter().any(|known| known.name == **name);
         let each = |all: Mebibytes| MemoryRequest::PerNode(Mebibytes(all.0 / u64::from(nodes.unwrap_or(1))));
         let request = Request {
-            partitions: job.partition.iter().filter(is_known).cloned().collect(),
+            partitions: self.partitions(job),
             time_limit: job.time_limit,
             min_nodes: nodes,
             max_nodes: nodes,

@@ -52,6 +52,18 @@ fn a_gpu_trace_gets_nodes_enough_for_its_largest_job() {
 }
 
 #[test]
+fn a_job_keeps_its_partition_and_a_gpu_job_finds_one() {
+    let config = "node = [{ name = 'c1', cpus = 1, real_memory = '1G' }, \
+                          { name = 'g1', cpus = 4, real_memory = '4G', gres = 'gpu:2' }]
+                  partition = [{ name = 'cpu', nodes = 'c1', default = true }, { name = 'gpu', nodes = 'g1' }]";
+    let trace =
+        Trace::parse("test", "submit,duration,cpus,gpus,partition\n0,9,1,1,\n0,9,2,0,gpu\n0,9,2,0,old").unwrap();
+    let run = replay("", &trace, berth_config::parse("test", config).unwrap(), drop).unwrap();
+    assert_eq!(schedule(&run), "job,submit,start,end,cpus\n1,0,0,9,1\n2,0,0,9,2\n");
+    assert!(run.refusals[0].contains("partition cpu"));
+}
+
+#[test]
 fn a_cluster_that_cannot_be_known_is_asked_for() {
     let trace = Trace::parse("test", TRACE).unwrap();
     assert!(trace.furnish(Config::default()).unwrap_err().to_string().contains("give --config"));
