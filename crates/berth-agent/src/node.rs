@@ -25,6 +25,9 @@ pub struct Machine {
     pub launcher: Launcher,
     pub boot_id: String,
     pub reports_load: bool,
+    pub dir: std::path::PathBuf,
+    /// Its address, if it is reached over the network.
+    pub controller: Option<String>,
 }
 
 pub struct Node {
@@ -76,18 +79,19 @@ impl Node {
     }
 
     pub async fn serve(mut self, channel: Channel) {
-        let (client, mut last_error) = (AgentsClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE), None);
+        let (client, mut outage) =
+            (AgentsClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE), crate::Outage::default());
         loop {
-            let error = self.converse(client.clone()).await.err();
-            if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-                tracing::warn!("{} keeps its jobs running, and will try again: {error}", self.name);
+            let began = std::time::Instant::now();
+            let Err(cause) = self.converse(client.clone()).await;
+            if began.elapsed() > LOAD_INTERVAL {
+                outage = crate::Outage::default();
             }
-            last_error = error;
-            tokio::time::sleep(crate::RETRY).await;
+            outage.wait(cause).await;
         }
     }
 
-    async fn converse(&mut self, mut client: AgentsClient<Channel>) -> Result<(), Refusal> {
+    async fn converse(&mut self, mut client: AgentsClient<Channel>) -> Result<std::convert::Infallible, Refusal> {
         while let Ok(news) = self.news.1.try_recv() {
             self.remember(&news);
         }
@@ -105,8 +109,7 @@ impl Node {
         loop {
             let news = tokio::select! {
                 order = orders.message() => {
-                    let Some(order) = order.map_err(from_status)? else { return Ok(()) };
-                    self.obey(&order)?;
+                    self.obey(order.map_err(from_status)?.ok_or_else(|| berth_proto::socket::unreachable("it hung up"))?)?;
                     continue;
                 }
                 Some(news) = self.news.1.recv() => news,
@@ -126,19 +129,26 @@ impl Node {
     }
 
     /// Only the key is unpacked. The rest is for the supervisor.
-    fn obey(&mut self, order: &pb::Order) -> Result<(), Refusal> {
-        match &order.kind {
-            Some(pb::order::Kind::Launch(pb::Launch { job: Some(job), step: Some(step), .. })) => {
+    fn obey(&mut self, mut order: pb::Order) -> Result<(), Refusal> {
+        match &mut order.kind {
+            Some(pb::order::Kind::Launch(pb::Launch {
+                job: Some(job),
+                step: Some(step),
+                program: Some(program),
+                ..
+            })) => {
                 let key = StepKey::unpack(pb::StepKey { job: job.id, attempt: job.attempt, step: step.id })?;
                 if !self.steps.contains_key(&key) {
-                    let socket = self.machine.launcher.fork();
-                    let _ = self.attend(key, socket).orders.send(frame(order));
+                    let Machine { dir, controller, launcher, .. } = &*self.machine;
+                    let socket = crate::tunnel::route(program, dir, &self.name, controller.as_deref())
+                        .and_then(|()| launcher.fork());
+                    let _ = self.attend(key, socket).orders.send(frame(&order));
                 }
             }
             Some(pb::order::Kind::Step(pb::order::ForStep { key, value })) => {
-                let key = StepKey::unpack(*key)?;
+                let (key, value) = (StepKey::unpack(*key)?, *value);
                 if let Some(step) = self.steps.get(&key) {
-                    let _ = step.orders.send(frame(order));
+                    let _ = step.orders.send(frame(&order));
                 }
                 if matches!(value.and_then(|order| order.kind), Some(pb::step_order::Kind::Forget(_)))
                     && self.steps.remove(&key).is_some()

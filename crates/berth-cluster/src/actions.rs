@@ -23,15 +23,6 @@ pub fn admin_only(caller: &Caller, what: &str) -> Result<(), Refusal> {
     if caller.is_admin { Ok(()) } else { Err(Refusal::denied(format!("only an admin can {what}"))) }
 }
 
-fn check_owner(caller: &Caller, job: &Job) -> Result<(), Refusal> {
-    let allowed = caller.is_admin || caller.user.uid == job.spec.user.uid;
-    if allowed {
-        Ok(())
-    } else {
-        Err(Refusal::denied(format!("job {} belongs to {}", job.label(), job.spec.user.name)))
-    }
-}
-
 fn already_ended(what: impl std::fmt::Display) -> Refusal {
     Refusal { kind: RefusalKind::Ended, message: format!("Job/step already completing or completed: {what}") }
 }
@@ -49,7 +40,7 @@ impl Cluster {
         self.refresh_site(now);
         let deed = Deed { caller, action, history, now };
         if filter.jobs.is_empty() {
-            let selected = self.jobs.all().filter(|job| filter.admits(job) && check_owner(caller, job).is_ok());
+            let selected = self.jobs.all().filter(|job| filter.admits(job) && caller.check_owner(job).is_ok());
             let ids = selected.map(|job| job.id).collect_vec();
             return ids.into_iter().filter_map(|id| self.act_on(&deed, id, &id.into()).err()).collect();
         }
@@ -75,7 +66,7 @@ impl Cluster {
             _ => return Err(already_ended(reference)),
         };
         for mut job in ended {
-            check_owner(deed.caller, &job)?;
+            deed.caller.check_owner(&job)?;
             check_requeue(&job)?;
             let age = self.config.min_job_age;
             let kept = job.ended.is_some_and(|ended| deed.now - ended < age);
@@ -97,7 +88,7 @@ impl Cluster {
         // An earlier job's end may have taken this one with it.
         let Some(mut job) = self.jobs.edit(id) else { return Ok(()) };
         let (Deed { caller, now, .. }, label) = (*deed, job.label());
-        check_owner(caller, &job)?;
+        caller.check_owner(&job)?;
         if let Some(step) = reference.step {
             return self.act_on_step(deed, job, step);
         }

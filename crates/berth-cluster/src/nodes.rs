@@ -49,7 +49,8 @@ impl Cluster {
     pub fn node_connected(&mut self, hello: Hello, now: Timestamp) {
         let Hello { node, hardware, boot_id, running, ended } = hello;
         let old = self.nodes.get(&node).map(|status| status.record.clone()).unwrap_or_default();
-        let rebooted = !old.boot_id.is_empty() && old.boot_id != boot_id;
+        let same_spool = old.boot_id == boot_id;
+        let rebooted = !old.boot_id.is_empty() && old.boot_id.split('/').next() != boot_id.split('/').next();
         let record = NodeRecord { name: node.clone(), detected: Some(hardware), boot_id, ..old.clone() };
         self.site_is_stale |= record.detected != old.detected;
         self.change_node(&node, |status| (status.record, status.connected) = (record, true));
@@ -69,13 +70,13 @@ impl Cluster {
                 let (key, control) = (job.key(step.id), control(&job, step, now));
                 if unclaimed.remove(&key) {
                     self.effects.orders.push((node.clone(), Order::Step(key, StepOrder::Control(control))));
-                } else if step.id == StepId::BATCH && !control.terminate {
+                } else if step.id == StepId::BATCH && !control.terminate && same_spool {
                     // The node keeps a trace of every step until it is told to forget it, so this one never began.
                     self.launch(&job, step, Arc::default(), now);
                 } else {
                     self.end_part(
                         &node,
-                        StepReport::without_exit(key, Ending::Lost, format!("it never reached {node}")),
+                        StepReport::without_exit(key, Ending::Lost, format!("{node} has no trace of it")),
                         now,
                     );
                 }
@@ -158,13 +159,14 @@ impl Cluster {
         self.site_is_stale = true;
     }
 
-    /// Where the config lists nodes, one that it no longer lists goes once it is silent and has no jobs.
+    /// Where the config lists nodes, one that it no longer lists goes once it is silent, with no jobs and no drain.
     pub(crate) fn adopt_declared_nodes(&mut self) {
         let declared: FxHashSet<&NodeName> = self.config.nodes.iter().map(|node| &node.name).collect();
         let is_gone = |(name, status): &(&NodeName, &NodeStatus)| {
             !declared.is_empty()
                 && !declared.contains(name)
                 && !status.connected
+                && status.record.drain.is_none()
                 && self.jobs.on_node(name).next().is_none()
         };
         for name in self.nodes.iter().filter(is_gone).map(|(name, _)| name.clone()).collect_vec() {

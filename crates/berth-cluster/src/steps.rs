@@ -102,7 +102,7 @@ impl Cluster {
         let at = now.min(step.started + report.ran_for);
         let state = match report.ending {
             Ending::Exited if report.exit.is_success() => JobState::Completed,
-            Ending::Exited if report.exit.signal > 0 && step.id != StepId::BATCH => JobState::Cancelled,
+            Ending::Exited if report.exit.signal > 0 => JobState::Cancelled,
             Ending::Terminated | Ending::JobTimedOut => JobState::Cancelled,
             Ending::Exited | Ending::LaunchFailed | Ending::Lost => JobState::Failed,
             Ending::StepTimedOut => JobState::Timeout,
@@ -115,7 +115,8 @@ impl Cluster {
         if step.open_parts().next().is_none() {
             let step = job.steps.remove(index);
             job.usage.add(step.usage);
-            if is_batch {
+            // As in Slurm, how a script took being stopped is not the job's result.
+            if is_batch && job.state != JobState::Completing && report.ending != Ending::JobTimedOut {
                 job.exit = step.exit;
             }
             self.effects.changes.push(Change::EndedStep(report.key, step));
@@ -129,7 +130,7 @@ impl Cluster {
             _ if !is_batch => return self.put(job),
             Ending::LaunchFailed => (JobState::Failed, Reason::JobLaunchFailure),
             Ending::Lost => (JobState::Failed, Reason::SystemFailure),
-            _ if state == JobState::Failed => (state, Reason::NonZeroExitCode),
+            Ending::Exited if state != JobState::Completed => (JobState::Failed, Reason::NonZeroExitCode),
             _ => (state, Reason::None),
         };
         self.terminate(Job { reason, cause: report.cause, ended: Some(at), ..job }, outcome, now);

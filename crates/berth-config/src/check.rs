@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 
 use berth_model::{
-    Amount, Config, DeclaredNode, Gres, Mebibytes, MemoryRequest, Partition, Sharing, limits, suggestion,
+    Access, Amount, Config, DeclaredNode, Gres, Mebibytes, MemoryRequest, Partition, Sharing, limits, suggestion,
 };
 use toml::Spanned;
 
@@ -34,6 +34,12 @@ pub fn config(file: schema::File) -> Result<Config, Fault> {
     config.reservation_depth = file.reservation_depth.map_or(config.reservation_depth, |value| value.0.0);
     if let Some(licenses) = &file.licenses {
         config.licenses = amounts(licenses, licenses.get_ref().0.iter())?;
+    }
+
+    config.access = access(&file)?;
+    if let Some(age) = &file.purge_job_after {
+        check!(age.get_ref().0.0 >= config.min_job_age, age, "purge_job_after is below min_job_age: raise it");
+        config.purge_after = Some(age.get_ref().0.0);
     }
 
     let mut counts = Counts::new();
@@ -73,6 +79,25 @@ pub fn config(file: schema::File) -> Result<Config, Fault> {
         _ => {}
     }
     Ok(config)
+}
+
+fn access(file: &schema::File) -> Result<Access, Fault> {
+    let default = Access::default();
+    if let Some(timeout) = &file.slurmd_timeout {
+        check!(timeout.get_ref().0.0.seconds() >= 1, timeout, "slurmd_timeout is at least 1 second");
+    }
+    Ok(Access {
+        listen: file.listen.unwrap_or(default.listen),
+        node_timeout: file.slurmd_timeout.as_ref().map_or(default.node_timeout, |timeout| timeout.get_ref().0.0),
+        admin_hosts: file
+            .admin_hosts
+            .as_ref()
+            .map_or(Vec::new(), |hosts| hosts.0.0.clone().unwrap_or(vec![Access::EVERY_HOST.into()])),
+        admins: file.admins.0.0.clone(),
+        operators: file.operators.0.0.clone(),
+        rate: file.rl_refill_rate.map_or(default.rate, NonZeroU32::get),
+        burst: file.rl_bucket_size.map_or(default.burst, NonZeroU32::get),
+    })
 }
 
 fn plain_name<T>(at: &Spanned<T>, name: &str) -> Result<String, Fault> {

@@ -6,7 +6,7 @@ use berth_model::{Gres, Mebibytes, NodeChoice, PartitionState, QueueOrder};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::values::{Depth, Exclusive, Hosts, PerNode, Seconds, Switch, Text, TimeLimit, Words};
+use crate::values::{Days, Depth, Exclusive, Hosts, PerNode, Seconds, Switch, Text, TimeLimit, Words};
 
 pub type Size = Option<Spanned<Text<Mebibytes>>>;
 
@@ -24,6 +24,16 @@ pub struct File {
     pub def_mem_per_node: Size,
     pub def_mem_per_gpu: Size,
     pub def_cpu_per_gpu: Option<NonZeroU32>,
+    pub listen: Option<std::net::SocketAddr>,
+    pub slurmd_timeout: Option<Spanned<Text<Seconds>>>,
+    pub admin_hosts: Option<Text<Hosts>>,
+    #[serde(default)]
+    pub admins: Text<Words>,
+    #[serde(default)]
+    pub operators: Text<Words>,
+    pub rl_refill_rate: Option<NonZeroU32>,
+    pub rl_bucket_size: Option<NonZeroU32>,
+    pub purge_job_after: Option<Spanned<Text<Days>>>,
     pub licenses: Option<Spanned<Text<Vec<Gres>>>>,
     #[serde(default)]
     pub node: Vec<Spanned<Node>>,

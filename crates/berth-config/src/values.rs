@@ -24,6 +24,10 @@ pub struct Seconds(pub Span);
 #[derive(Clone, Copy)]
 pub struct TimeLimit(pub Span);
 
+/// It must have a unit, because a wrong guess would delete history.
+#[derive(Clone, Copy)]
+pub struct Days(pub Span);
+
 /// A count, or "all".
 #[derive(Clone, Copy)]
 pub struct Depth(pub u32);
@@ -71,6 +75,7 @@ macro_rules! spelled {
 
 spelled! {
     Mebibytes: str::parse;
+    Days: |text| with_unit(text).map(Days).ok_or_else(|| invalid!("{text:?} is not an age: write it like \"365d\""));
     NodeChoice: parse_choice;
     QueueOrder: parse_choice;
     PartitionState: parse_choice;

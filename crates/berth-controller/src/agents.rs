@@ -1,65 +1,22 @@
-//! The controller's end of each node's stream.
+//! The calls that nodes make.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use berth_model::{
-    BatchFiles, Context, Launch, News, NodeName, Order, Refusal, StepId, StepKey, StepProgram, Usage, invalid, require,
-};
+use berth_model::{Hello, News, NodeName, Refusal, require};
 use berth_proto::pb::agents_server::Agents;
-use berth_proto::{Message, Wire, pb, to_status};
-use berth_store::Reader;
-use tokio::sync::{broadcast, mpsc};
+use berth_proto::{Wire, pb, to_status};
+use berth_trust::Member;
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::callers;
+use crate::callers::{self, Callers};
+use crate::links::Link;
 use crate::writer::{Handle, Writer};
 
-pub struct Service(pub Handle);
-
-pub struct Links {
-    nodes: HashMap<NodeName, mpsc::UnboundedSender<Result<pb::Order, Status>>>,
-    /// The tasks of an array all have the same files.
-    last_files: Option<(BatchFiles, Vec<u8>, Arc<StepProgram>)>,
-    /// Answers to `StepOrder::Measure`.
-    pub usage: broadcast::Sender<(StepKey, Usage)>,
-}
-
-impl Default for Links {
-    fn default() -> Self {
-        Self { nodes: HashMap::new(), last_files: None, usage: broadcast::Sender::new(4096) }
-    }
-}
-
-impl Links {
-    /// Orders for a silent node are dropped. Reconciling makes up for them when it is back.
-    pub fn send(&mut self, orders: Vec<(NodeName, Order)>, store: &Reader) -> Result<(), Refusal> {
-        for (node, mut order) in orders {
-            if let Order::Launch(launch) = &mut order {
-                self.add_files(launch, store)?;
-            }
-            if let Some(link) = self.nodes.get(&node) {
-                let _ = link.send(Ok(order.pack()));
-            }
-        }
-        Ok(())
-    }
-
-    fn add_files(&mut self, launch: &mut Launch, store: &Reader) -> Result<(), Refusal> {
-        let Some(files) = launch.job.spec.batch.filter(|_| launch.step.id == StepId::BATCH) else { return Ok(()) };
-        let read = |id| store.blob(id)?.ok_or_else(|| invalid!("job {} has lost its files", launch.job.id));
-        let (_, script, program) = match self.last_files.take().filter(|last| last.0 == files) {
-            Some(last) => self.last_files.insert(last),
-            None => {
-                let program =
-                    StepProgram { context: Context::from_bytes(&read(files.context)?)?, ..StepProgram::default() };
-                self.last_files.insert((files, read(files.script)?, Arc::new(program)))
-            }
-        };
-        (launch.script, launch.program) = (script.clone(), program.clone());
-        Ok(())
-    }
+pub struct Service {
+    pub writer: Handle,
+    pub callers: Arc<Callers>,
 }
 
 fn hear(writer: &mut Writer, node: &NodeName, news: News) {
@@ -75,42 +32,103 @@ async fn next(stream: &mut Streaming<pb::News>) -> Option<News> {
     News::unpack(stream.message().await.ok()??).inspect_err(|error| tracing::error!("{error}")).ok()
 }
 
+fn attach(writer: &mut Writer, hello: Hello, link: Link, member: Option<Member>) -> Result<(), Refusal> {
+    let (is_remote, is_login) = (member.is_some(), member.is_some_and(|member| member.is_login));
+    let node = hello.node.clone();
+    require!(!writer.links.nodes.contains_key(&node), "another agent is connected as {node}");
+    writer.links.nodes.insert(node.clone(), link);
+    writer.leases.node_is_back(&node, writer.now);
+    let declared = writer
+        .cluster
+        .config()
+        .nodes
+        .iter()
+        .find(|declared| declared.name == node)
+        .and_then(|declared| declared.memory);
+    if let Some(declared) = declared.filter(|&declared| declared > hello.hardware.memory && is_remote) {
+        tracing::warn!("{node} has {} for jobs, and the config gives it {declared}", hello.hardware.memory);
+    }
+    if !is_login {
+        writer.cluster.node_connected(hello, writer.now);
+    }
+    Ok(())
+}
+
+/// Runs as a task of its own, so that the node is always detached again.
+async fn attend(writer: Handle, hello: Hello, mut stream: Streaming<pb::News>, link: Link, member: Option<Member>) {
+    let is_login = member.as_ref().is_some_and(|member| member.is_login);
+    let (node, own_link) = (hello.node.clone(), link.clone());
+    if let Err(refusal) = writer.ask(move |writer| attach(writer, hello, own_link, member)).await {
+        return drop(link.send(Err(to_status(refusal))));
+    }
+    tracing::debug!("{node} is connected");
+    loop {
+        let news = tokio::select! {
+            biased;
+            () = link.closed() => None,
+            news = next(&mut stream) => news,
+        };
+        let (Some(news), node) = (news, node.clone()) else { break };
+        if !is_login {
+            writer.tell(move |writer| hear(writer, &node, news));
+        }
+    }
+    tracing::warn!("{node} has gone silent; its jobs stay as they are");
+    writer.tell(move |writer| {
+        writer.links.nodes.remove(&node);
+        if !is_login {
+            writer.cluster.node_disconnected(&node);
+        }
+    });
+}
+
+impl Service {
+    fn welcome(
+        &self,
+        member: &Member,
+        certificate: Result<String, anyhow::Error>,
+    ) -> Result<Response<pb::Welcome>, Status> {
+        let certificate = certificate.inspect_err(|error| tracing::warn!("refused {:?}: {error:#}", member.name));
+        Ok(Response::new(pb::Welcome {
+            certificate: certificate.map_err(|error| to_status(Refusal::denied(format!("{error:#}"))))?,
+            authority: self.callers.authority().map_err(to_status)?.certificate().into(),
+            login: member.is_login,
+            detect_gpus: self.writer.snapshot().cluster.config().detect_gpus,
+        }))
+    }
+}
+
 #[tonic::async_trait]
 impl Agents for Service {
     type AttachStream = UnboundedReceiverStream<Result<pb::Order, Status>>;
 
     async fn attach(&self, request: Request<Streaming<pb::News>>) -> Result<Response<Self::AttachStream>, Status> {
-        if callers::credentials(&request).map_err(to_status)?.0 != callers::owner() {
-            return Err(to_status(Refusal::denied("an agent must run as the same user as the controller")));
-        }
+        let member = self.callers.node(&request).map_err(to_status)?.map(|(member, _)| member);
         let mut stream = request.into_inner();
         let Some(News::Hello(hello)) = next(&mut stream).await else {
             return Err(Status::invalid_argument("no hello"));
         };
-        let (node, writer, (link, orders)) = (hello.node.clone(), self.0.clone(), mpsc::unbounded_channel());
-        // A task of its own, so that the node is always detached again, even if this call is dropped.
-        tokio::spawn(async move {
-            let own_link = link.clone();
-            let attached = writer.ask(move |writer| {
-                require!(!writer.links.nodes.contains_key(&hello.node), "another agent is connected as {}", hello.node);
-                writer.links.nodes.insert(hello.node.clone(), own_link);
-                writer.cluster.node_connected(hello, writer.now);
-                Ok(())
-            });
-            if let Err(refusal) = attached.await {
-                return drop(link.send(Err(to_status(refusal))));
-            }
-            tracing::debug!("{node} is connected");
-            while let Some(news) = next(&mut stream).await {
-                let node = node.clone();
-                writer.tell(move |writer| hear(writer, &node, news));
-            }
-            tracing::warn!("{node} has gone silent; its jobs stay as they are");
-            writer.tell(move |writer| {
-                writer.links.nodes.remove(&node);
-                writer.cluster.node_disconnected(&node);
-            });
-        });
+        if let Some(member) = member.as_ref().filter(|member| member.name != *hello.node) {
+            return Err(to_status(Refusal::denied(format!("{} can report only for itself", member.name))));
+        }
+        let (link, orders) = mpsc::unbounded_channel();
+        tokio::spawn(attend(self.writer.clone(), hello, stream, link, member));
         Ok(Response::new(UnboundedReceiverStream::new(orders)))
+    }
+
+    async fn join(&self, request: Request<pb::JoinRequest>) -> Result<Response<pb::Welcome>, Status> {
+        let pb::JoinRequest { token, name, login, public_key } = request.into_inner();
+        let member = Member { name, is_login: login };
+        let welcome =
+            self.welcome(&member, self.callers.authority().map_err(to_status)?.enrol(&token, &member, &public_key))?;
+        tracing::info!("{} has joined", member.name);
+        Ok(welcome)
+    }
+
+    async fn renew(&self, request: Request<pb::Nothing>) -> Result<Response<pb::Welcome>, Status> {
+        let known = self.callers.node(&request).map_err(to_status)?.zip(callers::peer(&request));
+        let ((member, _), (peer, _)) =
+            known.ok_or_else(|| Status::invalid_argument("there is no certificate to renew"))?;
+        self.welcome(&member, self.callers.authority().map_err(to_status)?.renew(&peer))
     }
 }

@@ -2,9 +2,13 @@
 
 mod agents;
 mod callers;
+mod leases;
+mod links;
 mod listing;
+mod network;
 mod planner;
 mod service;
+mod submissions;
 mod watchers;
 mod writer;
 
@@ -19,8 +23,10 @@ use berth_proto::pb::agents_server::AgentsServer;
 use berth_proto::pb::controller_server::ControllerServer;
 use berth_proto::{LARGEST_MESSAGE, socket};
 use berth_store::Store;
-use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
+use berth_trust::Authority;
+use std::sync::Arc;
+use tonic::body::Body;
+use tonic::codegen::{Service, http};
 use tonic::transport::Server;
 pub use writer::Handle;
 
@@ -45,34 +51,39 @@ pub fn start(
         Store::open(&store_dir, now()).with_context(|| format!("cannot open the store {}", store_dir.display()))?;
     tracing::debug!("{} live jobs in the store", stored.jobs.len());
     let history = store.reader();
-    let (writer, failure) = writer::spawn(Cluster::new(config, stored, now()), store)?;
+    let (access, authority) =
+        (config.access.clone(), berth_trust::is_networked(dir).then(|| Authority::open(dir)).transpose()?);
+    let network = authority.as_ref().map(|authority| network::listen(authority, &access)).transpose()?;
+    let (writer, failure) = writer::spawn(Cluster::new(config, stored, now()), store, config_file)?;
 
-    let callers = callers::Callers::new();
-    let for_commands = listen(dir, socket::FOR_COMMANDS, if callers.serves_everyone() { 0o666 } else { 0o600 })?;
-    let for_agents = listen(dir, socket::FOR_AGENTS, 0o600)?;
-    let service =
-        service::Service { writer: writer.clone(), history, callers, planner: Default::default(), config_file };
-    let commands = ControllerServer::new(service).max_decoding_message_size(LARGEST_MESSAGE);
-    let agents = AgentsServer::new(agents::Service(writer.clone())).max_decoding_message_size(LARGEST_MESSAGE);
+    let callers = Arc::new(callers::Callers::new(authority));
+    let for_commands =
+        socket::listen(dir, socket::FOR_COMMANDS, if callers.serves_everyone() { 0o666 } else { 0o600 })?;
+    let for_agents = socket::listen(dir, socket::FOR_AGENTS, 0o600)?;
+    let agents = agents::Service { writer: writer.clone(), callers: callers.clone() };
+    let agents = AgentsServer::new(agents).max_decoding_message_size(LARGEST_MESSAGE);
+    let commands =
+        service::Service { writer: writer.clone(), history, callers, planner: Default::default(), dir: dir.into() };
+    let commands = ControllerServer::new(commands).max_decoding_message_size(LARGEST_MESSAGE);
+    let services = (agents.clone(), commands.clone());
+    let both = tower::service_fn(move |request: http::Request<Body>| {
+        match request.uri().path().starts_with("/berth.Agents/") {
+            true => services.0.clone().call(request),
+            false => services.1.clone().call(request),
+        }
+    });
+    let (every, within) = (access.node_timeout.duration() / 3, access.node_timeout.duration() * 2 / 3);
+    let for_nodes = Server::builder().http2_keepalive_interval(Some(every)).http2_keepalive_timeout(Some(within));
+    let for_nodes = for_nodes.initial_connection_window_size(socket::CONNECTION_WINDOW);
     let serve = async move {
         let _held = lock;
+        let remote = for_nodes.clone();
         tokio::select! {
             served = Server::builder().serve_with_incoming(commands, for_commands) => Ok(served?),
-            served = Server::builder().serve_with_incoming(agents, for_agents) => Ok(served?),
+            served = for_nodes.serve_with_incoming(agents, for_agents) => Ok(served?),
+            Some(served) = async { Some(remote.serve_with_incoming(both, network?).await) } => Ok(served?),
             error = failure => Err(error.context("the event loop has died")?),
         }
     };
     Ok((writer, serve))
-}
-
-/// The socket appears under its name only once it has its mode.
-fn listen(dir: &Path, name: &str, mode: u32) -> anyhow::Result<UnixListenerStream> {
-    let bind = |path: PathBuf| {
-        let _ = std::fs::remove_file(&path);
-        let listener = UnixListener::bind(&path)?;
-        std::fs::set_permissions(&path, Permissions::from_mode(mode))?;
-        std::fs::rename(&path, dir.join(name))?;
-        Ok(UnixListenerStream::new(listener))
-    };
-    socket::at(dir, "new.sock", bind).with_context(|| format!("cannot listen at {}", dir.join(name).display()))
 }

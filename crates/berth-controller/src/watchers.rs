@@ -1,17 +1,14 @@
-//! Commands that wait on a job, and the lease by which srun or salloc holds an allocation.
+//! Commands that wait on a job.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use berth_cluster::Cluster;
-use berth_model::{Change, History, Job, JobFilter, JobId, JobState, JobView, Refusal, Span, Timestamp};
+use berth_model::{Change, History, Job, JobId, JobState, JobView, Refusal};
 use berth_proto::{Wire, pb, to_status};
 use berth_store::Reader;
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
-
-/// How long an allocation waits for its holder to come back after the controller restarts.
-const GRACE: Span = Span::from_seconds(60);
 
 pub type Watcher = UnboundedSender<Result<pb::JobViews, Status>>;
 
@@ -20,7 +17,6 @@ pub struct Watchers {
     by_job: HashMap<JobId, Vec<Watcher>>,
     /// They hear nothing until the batch that they came in is on disk.
     new: Vec<(JobId, Watcher)>,
-    unheld: HashMap<JobId, Timestamp>,
 }
 
 fn message(cluster: &Cluster, jobs: impl IntoIterator<Item = Arc<Job>>) -> pb::JobViews {
@@ -35,30 +31,8 @@ fn present_state(id: JobId, cluster: &Cluster, history: &Reader) -> Result<pb::J
 }
 
 impl Watchers {
-    pub fn new(cluster: &Cluster, now: Timestamp) -> Self {
-        let (mut watchers, everything) = (Self::default(), JobFilter::default());
-        let allocations = cluster.jobs(&everything).filter(|job| job.spec.batch.is_none() && job.family() == job.id);
-        allocations.for_each(|job| watchers.await_holder(job.id, now));
-        watchers
-    }
-
-    pub fn await_holder(&mut self, job: JobId, now: Timestamp) {
-        self.unheld.insert(job, now + GRACE);
-    }
-
-    pub fn add(&mut self, job: JobId, watcher: Watcher, holds: bool) {
+    pub fn add(&mut self, job: JobId, watcher: Watcher) {
         self.new.push((job, watcher));
-        if holds {
-            self.unheld.remove(&job);
-        }
-    }
-
-    pub fn next_expiry(&self) -> Option<Timestamp> {
-        self.unheld.values().min().copied()
-    }
-
-    pub fn take_expired(&mut self, now: Timestamp) -> Vec<JobId> {
-        self.unheld.extract_if(|_, until| *until <= now).map(|(job, _)| job).collect()
     }
 
     pub fn tell(&mut self, changes: &[Change], cluster: &Cluster, history: &Reader) {

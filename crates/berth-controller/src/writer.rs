@@ -10,13 +10,17 @@ use berth_proto::socket;
 use berth_store::{Reader, Store};
 use tokio::sync::{oneshot, watch};
 
-use crate::agents::Links;
+use crate::leases::Leases;
+use crate::links::Links;
 use crate::now;
 use crate::watchers::Watchers;
 
 /// Bounds how long the first event of a batch waits for its reply.
 const LARGEST_BATCH: usize = 4096;
 const SWEEP_INTERVAL: Span = Span::from_seconds(60);
+
+/// Far longer than any command goes on trying.
+const RECEIPT_AGE: Span = Span::from_minutes(10);
 
 type Reply = Box<dyn FnOnce() + Send>;
 type Event = Box<dyn FnOnce(&mut Writer) -> Reply + Send>;
@@ -27,6 +31,7 @@ pub struct Writer {
     pub history: Reader,
     pub links: Links,
     pub watchers: Watchers,
+    pub leases: Leases,
     pub now: Timestamp,
     next_sweep: Timestamp,
 }
@@ -45,34 +50,34 @@ pub struct Snapshot {
 #[derive(Clone)]
 pub struct Handle {
     events: mpsc::Sender<Event>,
+    config_file: Option<std::path::PathBuf>,
     pub(crate) snapshots: watch::Receiver<Arc<Snapshot>>,
 }
 
-pub fn spawn(cluster: Cluster, store: Store) -> anyhow::Result<(Handle, oneshot::Receiver<anyhow::Error>)> {
+pub fn spawn(
+    cluster: Cluster,
+    store: Store,
+    config_file: Option<std::path::PathBuf>,
+) -> anyhow::Result<(Handle, oneshot::Receiver<anyhow::Error>)> {
     let (passes, commits) = Default::default();
     let first = Snapshot { cluster: cluster.clone(), version: 0, next_job_id: JobId(u32::MAX), passes, commits };
     let ((events, inbox), (publisher, snapshots), (fail, failure)) =
         (mpsc::channel(), watch::channel(Arc::new(first)), oneshot::channel());
     let (history, now) = (store.reader(), now());
-    let watchers = Watchers::new(&cluster, now);
-    let writer =
-        Writer { cluster, store, history, links: Links::default(), watchers, now, next_sweep: now + SWEEP_INTERVAL };
+    let (leases, watchers) = (Leases::new(&cluster, now), Watchers::default());
+    let writer = Writer { cluster, store, history, links: Links::default(), watchers, leases, now, next_sweep: now };
     std::thread::Builder::new()
         .name("writer".into())
         .spawn(move || writer.run(&inbox, &publisher).map_err(|error| fail.send(error)))?;
-    Ok((Handle { events, snapshots }, failure))
+    Ok((Handle { events, config_file, snapshots }, failure))
 }
 
 impl Writer {
     fn run(mut self, inbox: &mpsc::Receiver<Event>, publisher: &watch::Sender<Arc<Snapshot>>) -> anyhow::Result<()> {
         let Snapshot { mut version, mut next_job_id, mut passes, mut commits, .. } = **publisher.borrow();
         loop {
-            let alarm = self
-                .cluster
-                .next_alarm()
-                .into_iter()
-                .chain(self.watchers.next_expiry())
-                .fold(self.next_sweep, Ord::min);
+            let alarm =
+                self.cluster.next_alarm().into_iter().chain(self.leases.next_expiry()).fold(self.next_sweep, Ord::min);
             let first = match inbox.recv_timeout((alarm - now()).duration()) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
@@ -80,7 +85,7 @@ impl Writer {
             self.now = now();
             let events = first.into_iter().chain(inbox.try_iter().take(LARGEST_BATCH));
             let replies: Vec<Reply> = events.map(|event| event(&mut self)).collect();
-            self.tidy();
+            self.tidy().context("cannot read the store")?;
 
             let began = Instant::now();
             self.cluster.schedule(self.now);
@@ -110,8 +115,8 @@ impl Writer {
         }
     }
 
-    fn tidy(&mut self) {
-        for job in self.watchers.take_expired(self.now) {
+    fn tidy(&mut self) -> Result<(), berth_store::StoreError> {
+        for job in self.leases.take_expired(self.now) {
             self.cluster.abandon(job, self.now);
         }
         if self.now >= self.next_sweep {
@@ -119,7 +124,14 @@ impl Writer {
             let (everything, kept_since) =
                 (JobFilter::default(), self.now - self.cluster.config().min_job_age - SWEEP_INTERVAL);
             self.store.sweep_blobs(self.cluster.jobs(&everything).filter_map(|job| job.spec.batch), kept_since);
+            self.store.sweep_receipts(self.now - RECEIPT_AGE)?;
+            if let Some(age) = self.cluster.config().purge_after
+                && self.store.purge_history(self.now - age)?
+            {
+                self.next_sweep = self.now + Span::from_seconds(1);
+            }
         }
+        Ok(())
     }
 }
 
@@ -146,6 +158,30 @@ impl Handle {
             event(writer);
             Box::new(|| ())
         }));
+    }
+
+    /// Returns once the event loop has been round.
+    pub async fn ping(&self) -> Result<(), Refusal> {
+        self.ask(|_| Ok(())).await
+    }
+
+    /// Reads the config again. If it is faulty, the old one stays.
+    pub async fn reconfigure(&self) -> Result<(), Refusal> {
+        let config = self.config_file.as_deref().map(berth_config::load).transpose();
+        let config = config
+            .map_err(|error| berth_model::invalid!("{error}. The old config stays in force"))?
+            .unwrap_or_default();
+        self.ask(move |writer| {
+            let (old, new) = (&writer.cluster.config().access, &config.access);
+            let same = (old.listen, old.node_timeout) == (new.listen, new.node_timeout);
+            berth_model::require!(
+                same,
+                "to change listen or slurmd_timeout, restart the controller. The old config stays in force"
+            );
+            writer.cluster.reconfigure(config);
+            Ok(())
+        })
+        .await
     }
 
     /// Waits for a state, as it is on disk, that meets the condition.

@@ -9,6 +9,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     pub user: User,
+    /// An operator or an admin, who may change anyone's jobs.
     pub is_admin: bool,
 }
 
@@ -131,6 +132,15 @@ pub struct PartitionUpdate {
     pub nodes: Option<Vec<String>>,
 }
 
+impl Caller {
+    pub fn check_owner(&self, job: &Job) -> Result<(), crate::Refusal> {
+        let allowed = self.is_admin || self.user.uid == job.spec.user.uid;
+        allowed
+            .then_some(())
+            .ok_or_else(|| crate::Refusal::denied(format!("job {} belongs to {}", job.label(), job.spec.user.name)))
+    }
+}
+
 impl JobFilter {
     pub fn of(job: impl Into<JobRef>) -> Self {
         Self { jobs: vec![job.into()], ..Self::default() }
@@ -177,6 +187,8 @@ pub struct SubmitRequest {
     pub script: Option<Vec<u8>>,
     pub context: crate::Context,
     pub test_only: bool,
+    /// Random. A request that repeats one of the same user's keys gets the first one's job.
+    pub key: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

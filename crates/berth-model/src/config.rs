@@ -16,6 +16,38 @@ pub struct Config {
     pub licenses: Vec<Amount>,
     pub nodes: Vec<DeclaredNode>,
     pub partitions: Vec<Partition>,
+    pub access: Access,
+    /// How long history keeps an ended job. `None` is for ever.
+    pub purge_after: Option<Span>,
+}
+
+/// Who may reach the controller, and as what.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    /// Only a cluster that `berth init` has set up listens.
+    pub listen: std::net::SocketAddr,
+    /// A node that has been silent for this long gets no new work.
+    pub node_timeout: Span,
+    /// The nodes from which root, admins and operators are believed, beside the controller's own machine.
+    pub admin_hosts: Vec<String>,
+    pub admins: Vec<String>,
+    pub operators: Vec<String>,
+    /// Calls that one user may make each second, and at once after a pause.
+    pub rate: u32,
+    pub burst: u32,
+}
+
+impl Access {
+    /// In `admin_hosts`. No node can have this name.
+    pub const EVERY_HOST: &str = "*";
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        let (admin_hosts, admins, operators) = Default::default();
+        let (listen, node_timeout) = (([0, 0, 0, 0], 6820).into(), Span::from_seconds(30));
+        Self { listen, node_timeout, admin_hosts, admins, operators, rate: 2000, burst: 20_000 }
+    }
 }
 
 /// A node in the config. What it leaves out is detected.
@@ -97,6 +129,8 @@ impl Default for Config {
             reservation_depth: 1,
             licenses: Vec::new(),
             nodes: Vec::new(),
+            access: Access::default(),
+            purge_after: None,
             partitions: vec![Partition { default: true, ..Partition::named("main") }],
         }
     }

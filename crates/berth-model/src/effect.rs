@@ -90,6 +90,7 @@ pub enum News {
 pub struct Hello {
     pub node: NodeName,
     pub hardware: Hardware,
+    /// The kernel's, then a slash and what tells this spool from any other.
     pub boot_id: String,
     pub running: Vec<StepKey>,
     pub ended: Vec<StepReport>,

@@ -35,6 +35,8 @@ pub struct JobSpec {
     pub work_dir: PathBuf,
     pub submit_dir: PathBuf,
     pub submit_host: String,
+    /// The node whose agent passed the submission on.
+    pub relayed_by: Option<String>,
     /// For display only.
     pub command: String,
     pub streams: Streams,

@@ -58,12 +58,24 @@ pub struct StepProgram {
     pub streams: Streams,
     /// The abstract unix socket where srun waits for the step's supervisors.
     pub callback: String,
+    /// Where supervisors on other machines reach srun.
+    pub origin: Option<Origin>,
     /// Rank 0 gets a terminal.
     pub terminal: bool,
     /// Each task sees only this many of the step's GPUs.
     pub gpus_per_task: Option<u32>,
     /// Variables that describe the step's own options.
     pub request: Request,
+}
+
+/// srun's TLS listener. The controller fills in the node and the host, which are empty for its own machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub node: String,
+    pub host: String,
+    pub port: u32,
+    /// The hash of its certificate.
+    pub pin: String,
 }
 
 /// How a process ended: with a code, or by a signal.

@@ -52,14 +52,10 @@ impl Client {
         })
     }
 
-    pub async fn start_step(
-        &mut self,
-        request: &StepRequest,
-        program: &StepProgram,
-        wait: bool,
-    ) -> Result<Step, Refusal> {
+    /// Waits until the job has room.
+    pub async fn start_step(&mut self, request: &StepRequest, program: &StepProgram) -> Result<Step, Refusal> {
         Wire::unpack(reply(
-            self.0.start_step(pb::StartStepRequest { request: request.pack(), program: program.pack(), wait }).await,
+            self.0.start_step(pb::StartStepRequest { request: request.pack(), program: program.pack() }).await,
         )?)
     }
 
@@ -114,6 +110,18 @@ impl Client {
 
     pub async fn update_partition(&mut self, update: &PartitionUpdate) -> Result<(), Refusal> {
         reply(self.0.update_partition(Wire::<pb::PartitionUpdate>::pack(update)).await).map(drop)
+    }
+
+    pub async fn revoke(&mut self, name: String) -> Result<(), Refusal> {
+        reply(self.0.revoke(pb::NodeName { name }).await).map(drop)
+    }
+
+    pub async fn backup(&mut self, mut write: impl FnMut(&[u8]) -> Result<(), Refusal>) -> Result<(), Refusal> {
+        let mut chunks = reply(self.0.backup(pb::Nothing {}).await)?;
+        while let Some(chunk) = chunks.message().await.map_err(from_status)? {
+            write(&chunk.data)?;
+        }
+        Ok(())
     }
 
     pub async fn reconfigure(&mut self) -> Result<(), Refusal> {

@@ -131,14 +131,15 @@ structs! {
     ResourceLimit: name soft;
     Context: arguments environment login_environment umask limits;
     JobSpec: name user request account qos comment wckey nice requeue kill_on_invalid_dependency deadline warning
-        work_dir submit_dir submit_host command streams batch;
+        work_dir submit_dir submit_host relayed_by command streams batch;
     NodeShare: node tasks cpus memory gpus;
     Allocation: partition nodes;
     Exit: code signal;
+    Origin: node host port pin;
     Usage: user_time system_time max_rss_kib;
     StepPart: node ranks cpus gpus ended;
     Step: id name state started ended time_limit holds_cpus holds_gpus cancelled parts exit usage;
-    StepProgram: context work_dir streams callback terminal gpus_per_task request;
+    StepProgram: context work_dir streams callback origin terminal gpus_per_task request;
     Job: id spec array heterogeneous state reason hold dependency rank requested memory time_limit submitted begin
         started ended suspended_at suspended_for attempt allocation steps next_step outcome exit usage cancelled_by cause;
     Gpu: model uuid memory;
@@ -148,7 +149,7 @@ structs! {
     PartitionUpdate: name state default max_time default_time max_nodes nodes;
 
     Submission: components array dependency hold begin;
-    SubmitRequest: submission script context test_only;
+    SubmitRequest: submission script context test_only key;
     Receipt: job cluster_name trial;
     StepRequest: job name request exact overlap parent plane relative;
     JobFilter: jobs users names states partitions accounts qos nodes;

@@ -53,7 +53,10 @@ pub fn to_status(refusal: Refusal) -> Status {
 pub fn from_status(status: Status) -> Refusal {
     match CODES.iter().find(|pair| pair.1 == status.code()) {
         Some(&(kind, _)) => Refusal { kind, message: status.message().into() },
-        None => crate::socket::unreachable(format!("it broke off before it had answered ({})", status.message())),
+        None => crate::socket::unreachable(format!(
+            "it did not answer ({})",
+            std::error::Error::source(&status).map_or(status.message().into(), crate::socket::root_cause)
+        )),
     }
 }
 

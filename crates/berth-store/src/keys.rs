@@ -21,6 +21,8 @@ pub const STEP: u8 = b's';
 pub const BY_FAMILY: u8 = b'a';
 /// An index of ended records: end time, job id and attempt. The value is the user.
 pub const BY_END: u8 = b'e';
+/// The user and the key of a submission. The value is its job id and its time.
+pub const RECEIPT: u8 = b'k';
 /// The key of a long value, and the number of one of its further chunks.
 pub const CHUNK: u8 = b'x';
 
@@ -35,6 +37,10 @@ pub fn numbers(key: &[u8]) -> Vec<u32> {
 
 pub fn live(id: JobId) -> Vec<u8> {
     of(LIVE, &[id.0])
+}
+
+pub fn receipt(user: berth_model::Uid, key: u64) -> Vec<u8> {
+    of(RECEIPT, &[user.0, (key >> 32) as u32, key as u32])
 }
 
 pub fn node(name: &str) -> Vec<u8> {

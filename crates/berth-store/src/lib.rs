@@ -1,8 +1,11 @@
 //! The controller's state on disk. A batch is applied whole or not at all, and is synced before `commit` returns.
 
+mod backup;
 mod history;
 mod keys;
+mod reserve;
 mod table;
+mod upkeep;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{DirBuilder, File};
@@ -37,6 +40,7 @@ pub struct Store {
     /// Every stored blob, and when a job last referred to it.
     blobs: HashMap<BlobId, Timestamp>,
     staged: Edits,
+    reserve: reserve::Reserve,
 }
 
 pub fn blob_id(bytes: &[u8]) -> BlobId {
@@ -55,9 +59,15 @@ impl Store {
     pub fn open(dir: &Path, now: Timestamp) -> Result<(Self, Stored), StoreError> {
         const CACHE_BYTES: u64 = 16 << 20;
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let reserve = reserve::Reserve::new(dir);
         let table = Table(sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?);
-        let mut store =
-            Self { table, data_file: File::open(dir.join("db"))?, blobs: HashMap::new(), staged: Edits::new() };
+        let mut store = Self {
+            table,
+            data_file: File::open(dir.join("db"))?,
+            blobs: HashMap::new(),
+            staged: Edits::new(),
+            reserve,
+        };
         match store.table.get(keys::FORMAT)?.as_deref().map(number).transpose()? {
             Some(FORMAT) => {}
             Some(other) => return Err(StoreError::Format(other)),
@@ -69,18 +79,22 @@ impl Store {
                     .try_for_each(|path| File::open(path)?.sync_all())?;
             }
         }
-        for key in store.table.0.scan_prefix([keys::BLOB]).keys() {
-            store.blobs.insert(BlobId(key?[1..].try_into().map_err(damaged)?), now);
+        let stored = store.load(now)?;
+        Ok((store, stored))
+    }
+
+    fn load(&mut self, now: Timestamp) -> Result<Stored, StoreError> {
+        for key in self.table.0.scan_prefix([keys::BLOB]).keys() {
+            self.blobs.insert(BlobId(key?[1..].try_into().map_err(damaged)?), now);
         }
-        let updates = store.table.get(keys::PARTITION_UPDATES)?.unwrap_or_default();
-        let stored = Stored {
-            jobs: store.table.records(&[keys::LIVE]).collect::<Result<_, _>>()?,
-            nodes: store.table.records(&[keys::NODE]).collect::<Result<_, _>>()?,
+        let updates = self.table.get(keys::PARTITION_UPDATES)?.unwrap_or_default();
+        Ok(Stored {
+            jobs: self.table.records(&[keys::LIVE]).collect::<Result<_, _>>()?,
+            nodes: self.table.records(&[keys::NODE]).collect::<Result<_, _>>()?,
             partition_updates: Wire::unpack(pb::PartitionUpdates::decode(&*updates).map_err(damaged)?.items)
                 .map_err(damaged)?,
-            next_job_id: store.table.get(keys::NEXT_JOB_ID)?.as_deref().map(number).transpose()?.map(JobId),
-        };
-        Ok((store, stored))
+            next_job_id: self.table.get(keys::NEXT_JOB_ID)?.as_deref().map(number).transpose()?.map(JobId),
+        })
     }
 
     pub fn reader(&self) -> Reader {
@@ -99,6 +113,11 @@ impl Store {
         let live: HashSet<BlobId> = live.flat_map(|files| [files.script, files.context]).collect();
         let unused = self.blobs.extract_if(|id, used| *used < before && !live.contains(id));
         self.staged.extend(unused.map(|(id, _)| (keys::blob(id), None)));
+    }
+
+    /// Whether the disk has room for new jobs. When it has not, space is freed for the jobs that there are.
+    pub fn has_room(&mut self) -> bool {
+        self.reserve.check()
     }
 
     /// Says whether there was anything to write.
@@ -132,6 +151,7 @@ impl Store {
         if edits.is_empty() {
             return Ok(false);
         }
+        self.reserve.check();
         self.table.apply(edits)?;
         self.data_file.sync_data()?;
         Ok(true)

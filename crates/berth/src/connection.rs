@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use berth_model::Refusal;
 use berth_proto::{Client, socket};
 
-const SYSTEM_DIR: &str = "/var/lib/berth";
+pub const SYSTEM_DIR: &str = "/var/lib/berth";
+/// Of a controller that `berth init` has set up.
+pub const CONTROLLER_DIR: &str = "/var/lib/berth-controller";
 
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -18,11 +20,13 @@ pub fn own_dir() -> PathBuf {
     variable("BERTH_DIR").or_else(personal).unwrap_or(SYSTEM_DIR.into())
 }
 
-/// `BERTH_DIR`, or the user's own `berth up` if one is running, or the system's.
+/// `BERTH_DIR`, or the user's own `berth up` if one is running, or the system's. On the head, the
+/// controller's own socket goes before an agent's, because root is believed there.
 pub fn cluster_dir() -> PathBuf {
-    let (own, system) = (own_dir(), PathBuf::from(SYSTEM_DIR));
-    let is_socket_in = |dir: &PathBuf| dir.join(socket::FOR_COMMANDS).exists();
-    if variable("BERTH_DIR").is_none() && !is_socket_in(&own) && is_socket_in(&system) { system } else { own }
+    let own = own_dir();
+    let personal = Some(own.clone()).filter(|own| own.as_os_str() != SYSTEM_DIR);
+    let mut candidates = personal.into_iter().chain([CONTROLLER_DIR.into(), SYSTEM_DIR.into()]);
+    variable("BERTH_DIR").or_else(|| candidates.find(|dir| dir.join(socket::FOR_COMMANDS).exists())).unwrap_or(own)
 }
 
 pub async fn connect() -> Result<Client, Refusal> {

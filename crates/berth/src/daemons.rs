@@ -5,8 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use berth_controller::Handle;
 use berth_model::{Config, Hardware, NodeName, counted, suggestion};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::tool::block_on;
@@ -17,7 +19,7 @@ pub struct Common {
     /// Where the state and the sockets are [default: $BERTH_DIR, else /var/lib/berth for root and ~/.local/state/berth for others]
     #[arg(long)]
     pub dir: Option<PathBuf>,
-    /// The cluster's TOML file. Without one, this machine is one node in one partition
+    /// The cluster's TOML file [default: berth.toml in the directory]. Without one, this machine is one node in one partition
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Log what is routine too
@@ -40,6 +42,17 @@ pub struct Daemon {
     pub config_file: Option<PathBuf>,
 }
 
+/// In the state directory.
+pub const CONFIG: &str = "berth.toml";
+
+/// With this mode whatever the umask, since other users must be able to reach the sockets.
+pub fn make_dir(dir: &Path, mode: u32) -> anyhow::Result<()> {
+    let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    let made = DirBuilder::new().recursive(true).mode(mode).create(dir);
+    nix::sys::stat::umask(umask);
+    made.with_context(|| format!("cannot make {}", dir.display()))
+}
+
 impl Daemon {
     pub fn prepare(options: Common) -> anyhow::Result<Self> {
         let level = if options.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
@@ -48,27 +61,27 @@ impl Daemon {
         let logger =
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).finish();
         tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(logger, own))?;
-        let config = options.config.as_deref().map(berth_config::load).transpose()?.unwrap_or_default();
         let dir = std::path::absolute(options.dir.unwrap_or_else(connection::own_dir))?;
+        let config_file = options.config.or(Some(dir.join(CONFIG)).filter(|file| file.symlink_metadata().is_ok()));
+        let config = config_file.as_deref().map(berth_config::load).transpose()?.unwrap_or_default();
         let mode = if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 };
-        // Other users must be able to reach root's sockets whatever its umask, and none may write here.
-        let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(mode)
-            .create(&dir)
-            .with_context(|| format!("cannot make {}", dir.display()));
-        let made = made.and_then(|()| manuals::make_links(&dir.join("bin")));
-        nix::sys::stat::umask(umask);
-        made?;
+        make_dir(&dir, mode)?;
+        make_dir(&dir.join("bin"), 0o755)?;
+        manuals::make_links(&dir.join("bin"))?;
         // Each running step and each waiting command is an open socket.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        Ok(Self { dir, config, config_file: options.config.map(std::path::absolute).transpose()? })
+        Ok(Self { dir, config, config_file: config_file.map(std::path::absolute).transpose()? })
     }
 
     /// The nodes that this machine is.
     pub fn nodes(&self, emulate: bool) -> anyhow::Result<Vec<(NodeName, Hardware)>> {
+        let alone = !berth_trust::is_networked(&self.dir);
+        anyhow::ensure!(
+            alone,
+            "{} belongs to a cluster of several machines: run `berth controller` on the head, and `berth join` on each node",
+            self.dir.display()
+        );
         let (declared, host) = (&self.config.nodes, berth_agent::host_name());
         let detected = berth_agent::detect(self.config.detect_gpus && !emulate)?;
         let name = match &declared[..] {
@@ -111,16 +124,62 @@ pub fn remove_socket(dir: &Path) {
     let _ = std::fs::remove_file(dir.join(berth_proto::socket::FOR_COMMANDS));
 }
 
-pub fn controller(options: Common) -> anyhow::Result<()> {
+/// Tells systemd that the daemon is ready, and then that it is alive for as long as `probe` returns.
+async fn reassure(probe: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    sd_notify::notify(&[NotifyState::Ready])?;
+    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
+    loop {
+        probe().await?;
+        sd_notify::notify(&[NotifyState::Watchdog])?;
+        tokio::time::sleep(limit / 4).await;
+    }
+}
+
+pub fn reconfigure_on_hangup(controller: &Handle) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    Ok(async move {
+        while hangups.recv().await.is_some() {
+            match controller.reconfigure().await {
+                Ok(()) => tracing::info!("the config has been read again"),
+                Err(refusal) => tracing::error!("{refusal}"),
+            }
+        }
+        Ok(())
+    })
+}
+
+pub fn controller(mut options: Common) -> anyhow::Result<()> {
+    let is_set_up =
+        std::env::var_os("BERTH_DIR").is_none() && berth_trust::is_networked(connection::CONTROLLER_DIR.as_ref());
+    options.dir = options.dir.or(is_set_up.then(|| connection::CONTROLLER_DIR.into()));
     let Daemon { dir, config, config_file } = Daemon::prepare(options)?;
     block_on(async {
-        let (_, serve) = berth_controller::start(&dir, config, config_file)?;
+        let (controller, serve) = berth_controller::start(&dir, config, config_file)?;
         tracing::info!("the controller is up in {}", dir.display());
-        until_stopped(serve).await.inspect(|()| remove_socket(&dir))
+        let work = async {
+            tokio::try_join!(
+                serve,
+                reconfigure_on_hangup(&controller)?,
+                reassure(async || Ok(controller.ping().await?))
+            )
+            .map(drop)
+        };
+        until_stopped(work).await.inspect(|()| remove_socket(&dir))
     })
 }
 
 pub fn agent(options: AgentOptions) -> anyhow::Result<()> {
+    let has_config = options.common.config.is_some();
     let daemon = Daemon::prepare(options.common)?;
-    block_on(until_stopped(berth_agent::run(&daemon.dir, daemon.nodes(options.emulate)?, !options.emulate)))
+    let serve = async {
+        if berth_trust::Identity::is_in(&daemon.dir) {
+            anyhow::ensure!(
+                !has_config,
+                "a node that has joined takes its config from the controller: leave out --config"
+            );
+            return berth_agent::run_joined(&daemon.dir).await;
+        }
+        berth_agent::run(&daemon.dir, daemon.nodes(options.emulate)?, !options.emulate).await
+    };
+    block_on(until_stopped(async { tokio::try_join!(serve, reassure(async || Ok(()))).map(drop) }))
 }

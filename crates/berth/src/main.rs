@@ -1,5 +1,6 @@
 //! The one executable. It acts as the Slurm command that it is called by, or as `berth`.
 
+mod admin;
 mod clock;
 mod connection;
 mod daemons;
@@ -31,6 +32,17 @@ enum Berth {
     Controller(daemons::Common),
     /// Run the agent of this machine's node
     Agent(daemons::AgentOptions),
+    /// Make this machine the head of a cluster that others can join
+    Init(admin::Place),
+    /// Print a token with which nodes can join
+    Token(admin::TokenOptions),
+    /// Enrol this machine as a node
+    Join(admin::JoinOptions),
+    /// Shut a node out until it joins again
+    Revoke { node: String },
+    /// Back up or restore the controller's state
+    #[command(subcommand)]
+    State(admin::StateCommand),
     /// Make links named sbatch, squeue and so on in a directory
     Links { dir: PathBuf },
     /// Work with a config file
@@ -63,7 +75,11 @@ fn run_tool(tool: &Tool, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
     unsafe { nix::sys::signal::signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
     match tool.parser().bin_name(tool.name).try_get_matches_from(arguments) {
         Ok(matches) => (tool.run)(&matches),
-        Err(error) => error.print().map(|()| ExitCode::from(u8::from(error.use_stderr()))).map_err(Into::into),
+        Err(error) if error.use_stderr() => {
+            eprint!("{}: {error}", tool.name);
+            Ok(ExitCode::FAILURE)
+        }
+        Err(help) => help.print().map(|()| ExitCode::SUCCESS).map_err(Into::into),
     }
 }
 
@@ -72,6 +88,11 @@ fn run_berth(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Berth::Up(options) => return up::run(options),
         Berth::Controller(options) => daemons::controller(options)?,
         Berth::Agent(options) => daemons::agent(options)?,
+        Berth::Init(place) => admin::init(place)?,
+        Berth::Token(options) => admin::token(options)?,
+        Berth::Join(options) => admin::join(options)?,
+        Berth::Revoke { node } => admin::revoke(node)?,
+        Berth::State(command) => admin::state(command)?,
         Berth::Links { dir } => manuals::make_links(&dir)?,
         Berth::Manuals { dir } => manuals::write(&dir)?,
         Berth::Simulate(options) => simulate::run(options)?,
@@ -100,6 +121,14 @@ fn main() -> ExitCode {
     let (name, result) = match &arguments[..] {
         [own, command, dir] if own == "berth" && command == berth_agent::LAUNCHER_COMMAND => {
             ("berth", berth_agent::serve_launches(dir.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into))
+        }
+        [own, command, dir, address, pin] if own == "berth" && command == berth_agent::tunnel::COMMAND => {
+            let served = tool::block_on(berth_agent::tunnel::serve(
+                dir.as_ref(),
+                &address.to_string_lossy(),
+                &pin.to_string_lossy(),
+            ));
+            ("berth", served.map(|()| ExitCode::SUCCESS))
         }
         _ => run_named(&arguments)
             .or_else(|| run_named(arguments.get(1..)?))

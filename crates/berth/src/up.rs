@@ -12,7 +12,7 @@ use berth_model::{Exit, JobAction, JobFilter, Span, counted};
 use berth_proto::Client;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::daemons::{AgentOptions, Daemon, remove_socket, until_stopped};
+use crate::daemons::{AgentOptions, Daemon, reconfigure_on_hangup, remove_socket, until_stopped};
 use crate::launch::child;
 use crate::tool::block_on;
 
@@ -40,17 +40,18 @@ pub fn run(Options { daemon: AgentOptions { mut common, emulate }, command }: Op
     block_on(async {
         let (controller, serve) = berth_controller::start(dir, daemon.config.clone(), daemon.config_file.clone())?;
         let count = nodes.len();
+        let reconfigure = command.is_empty().then(|| reconfigure_on_hangup(&controller)).transpose()?;
         let session = async {
             controller
                 .wait_until(|cluster| cluster.view().nodes.iter().filter(|node| node.connected).count() >= count)
                 .await;
-            if command.is_empty() {
+            if let Some(reconfigure) = reconfigure {
                 let links = dir.join("bin");
                 tracing::info!(
                     "up with {}. To use it: export BERTH_DIR={dir:?} PATH={links:?}:\"$PATH\"",
                     counted(count, "node")
                 );
-                return until_stopped(std::future::pending()).await.map(|()| Exit::default());
+                return until_stopped(reconfigure).await.map(|()| Exit::default());
             }
             let exit = run_command(dir, &command, open_files).await;
             if temporary.is_some() {

@@ -54,7 +54,8 @@ impl Relay {
     pub fn connect(launch: &Launch) -> io::Result<Self> {
         let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&launch.program.callback)?)?;
         // Anyone can take an abstract name once srun has let go of it.
-        if getsockopt(&socket, sockopt::PeerCredentials)?.uid() != launch.job.spec.user.uid.0 {
+        let srun_or_tunnel = [launch.job.spec.user.uid.0, nix::unistd::geteuid().as_raw()];
+        if !srun_or_tunnel.contains(&getsockopt(&socket, sockopt::PeerCredentials)?.uid()) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let (sources, sinks) = Default::default();

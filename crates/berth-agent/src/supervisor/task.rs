@@ -256,6 +256,14 @@ impl<'a> Tasks<'a> {
         variables.describe_job(job, cluster_name);
         variables.describe_components(components.iter().map(|job| &**job), cluster_name);
         variables.describe_request(&program.request);
+        variables.0.extend(
+            program
+                .context
+                .environment
+                .iter()
+                .filter(|variable| variable.as_bytes().starts_with(b"SLURM_JOB_NAME="))
+                .cloned(),
+        );
         variables.describe_step(job, step, *part as usize);
         let own_gpus = |each: u32| self.part.gpus.iter().skip(index * each as usize).take(each as usize).collect();
         variables.describe_task(rank, index, program.gpus_per_task.map_or(self.part.gpus, own_gpus));

@@ -74,6 +74,7 @@ pub fn capture(options: &Options, arguments: Vec<OsString>) -> Context {
 
     let mask = umask(Mode::empty());
     umask(mask);
+    environment.set("SLURM_UMASK", format!("{:04o}", mask.bits()));
     let propagated = |name: &str| {
         options.propagate.as_ref().is_none_or(|names| names.iter().any(|listed| listed.eq_ignore_ascii_case(name)))
     };

@@ -15,14 +15,11 @@ use crate::connection;
 pub async fn run(line: CommandLine) -> anyhow::Result<u8> {
     let components = line.options(Salloc, &[], |_| true)?;
     let (options, shell) = (&components[0], [std::env::var_os("SHELL").unwrap_or("/bin/sh".into())]);
-    let (words, name) = line
-        .operands
-        .first()
-        .map_or((&shell[..], "interactive".into()), |first| (&line.operands, submission::base_name(first)));
+    let words = if line.operands.is_empty() { &shell[..] } else { &line.operands };
     let say = |message: String| (!options.quiet).then(|| Salloc.say(message));
 
     let (mut signals, mut client) = (Signals::new(&Signals::ENDING)?, connection::connect().await?);
-    let request = submission::request(&components, &name, words)?;
+    let request = submission::request(&components, "interactive", words)?;
     let receipt = submission::submit(Salloc, &mut client, options, &request)
         .await
         .context("Job submit/allocate failed")?

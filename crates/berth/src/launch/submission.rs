@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, ensure};
-use berth_model::{Context, JobSpec, JobView, Receipt, Submission, SubmitRequest, hostlist, limits, split_list};
+use anyhow::{Context as _, bail, ensure};
+use berth_model::{
+    Context, JobSpec, JobView, Receipt, RefusalKind, Submission, SubmitRequest, hostlist, limits, split_list,
+};
 use berth_proto::Client;
 use itertools::Itertools;
 
@@ -47,9 +50,27 @@ pub fn request(components: &[Options], name: &str, command: &[OsString]) -> anyh
         request.gpus_per_node.take_if(|count| *count == 0);
         JobSpec { request, ..common.clone() }
     };
-    let Options { array, dependency, hold, begin, test_only, .. } = first.clone();
+    let Options { array, dependency, begin, test_only, .. } = first.clone();
+    let hold = components.iter().any(|options| options.hold);
     let submission = Submission { components: components.iter().map(spec).collect(), array, dependency, hold, begin };
-    Ok(SubmitRequest { submission, script: None, context: Context::default(), test_only })
+    Ok(SubmitRequest { submission, script: None, context: Context::default(), test_only, key: fastrand::u64(..) })
+}
+
+/// A call that broke off may have queued the job. Its key makes it safe to ask again.
+async fn insist(launcher: Launcher, client: &mut Client, request: &SubmitRequest) -> anyhow::Result<Receipt> {
+    const PATIENCE: Duration = Duration::from_secs(60);
+    let (began, mut warned) = (Instant::now(), false);
+    loop {
+        match client.submit(request).await {
+            Err(refusal) if refusal.kind != RefusalKind::Unreachable => return Err(refusal.into()),
+            Err(refusal) if began.elapsed() > PATIENCE => bail!("{refusal}. Check squeue before you submit again"),
+            Err(refusal) if !std::mem::replace(&mut warned, true) => {
+                launcher.say(format!("{refusal}. Trying again for a minute"))
+            }
+            Err(_) => tokio::time::sleep(super::allocation::RETRY).await,
+            Ok(receipt) => return Ok(receipt),
+        }
+    }
 }
 
 /// For a test, it prints the verdict and gives nothing.
@@ -66,7 +87,7 @@ pub async fn submit(
             "this cluster is {name}, not {wanted}: check --clusters"
         );
     }
-    let receipt = client.submit(request).await?;
+    let receipt = insist(launcher, client, request).await?;
     let Some(JobView { job, planned, .. }) = &receipt.trial else {
         if options.verbose {
             let query = berth_model::JobQuery {

@@ -80,6 +80,14 @@ impl Cluster {
         self.daemons.len() - 1
     }
 
+    pub fn pid(&self, daemon: usize) -> u32 {
+        self.daemons[daemon].id()
+    }
+
+    pub fn is_running(&mut self, daemon: usize) -> bool {
+        self.daemons[daemon].try_wait().unwrap().is_none()
+    }
+
     /// kill -9.
     pub fn kill(&mut self, daemon: usize) {
         self.daemons[daemon].kill().unwrap();

@@ -8,7 +8,7 @@ fn the_time_limit_sends_term_and_then_kill() {
     let out = cluster.batch("-t 0:01 -e err --wrap 'trap \"echo term\" TERM; while :; do sleep 0.02; done'");
     assert_eq!(out, "term");
     assert!(cluster.read("err").contains("CANCELLED DUE TO TIME LIMIT"));
-    assert_eq!(cluster.ok("sacct -nPX -o State,ExitCode"), "TIMEOUT|0:9");
+    assert_eq!(cluster.ok("sacct -nP -o State,ExitCode"), "TIMEOUT|0:0\nCANCELLED|0:9");
 }
 
 #[test]

@@ -1,11 +1,9 @@
 //! srun. The controller only places the step; its supervisors connect here for everything else.
 
+mod callback;
 mod input;
 mod output;
 mod session;
-
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::SocketAddr;
 
 use anyhow::{Context, bail, ensure};
 use berth_model::{
@@ -13,10 +11,10 @@ use berth_model::{
     StepRequest, Streams, file_pattern, variables,
 };
 use berth_proto::Client;
+use callback::Callback;
 use input::Input;
 use nix::sys::signal::Signal;
 use output::Output;
-use tokio::net::{UnixListener, UnixStream};
 
 use super::Launcher::Srun;
 use super::allocation::{Allocation, RETRY};
@@ -114,7 +112,7 @@ async fn run_step(
     let (request, wishes) = (options.spec.request.clone(), &options.step);
     let (input, input_file) = Input::open(&options.spec.streams, wishes.terminal);
     let Streams { output, error, append, .. } = options.spec.streams.clone();
-    let error = error.or(output.clone());
+    let [output, error] = [output.clone(), error.or(output)].map(|file| file.filter(|file| file.as_os_str() != "all"));
     // A file that all tasks share is written here, and so is any that needs labels.
     let on_nodes = |file: &Option<std::path::PathBuf>| {
         file.clone().filter(|file| file_pattern::varies_by_task(file) && !wishes.label)
@@ -124,10 +122,15 @@ async fn run_step(
         work_dir: submission::work_dir(options)?,
         streams: Streams { input: input_file, output: on_nodes(&output), error: on_nodes(&error), append },
         callback: String::new(),
+        origin: None,
         terminal: wishes.terminal,
         gpus_per_task: request.gpus_per_task.filter(|_| !wishes.unbound_gpus),
         request: Request { gpus_per_node: None, ..request.clone() },
     };
+    // As in Slurm, the tasks see the step's own name, or the one that the script has put in its place.
+    let inherited = std::env::var("SLURM_JOB_NAME").ok().filter(|_| own_job() == Some(job));
+    let shown_name = line.has("job-name").then(|| name.clone()).or(inherited);
+    program.context.environment.extend(shown_name.map(|name| format!("SLURM_JOB_NAME={name}").into()));
     let parent = variable("SLURM_STEP_ID").filter(|_| own_job() == Some(job));
     let wish = StepRequest {
         job,
@@ -141,7 +144,7 @@ async fn run_step(
     };
 
     let prepare = async {
-        let (mut client, step, listener) = create(client, &wish, &mut program, options).await?;
+        let (mut client, step, callback) = create(client, &wish, &mut program, options).await?;
         let here = |file: Option<_>, there: &Option<_>| file.filter(|_| there.is_none());
         let files = [here(output, &program.streams.output), here(error, &program.streams.error)];
         let record = match files.iter().any(Option::is_some) {
@@ -157,7 +160,7 @@ async fn run_step(
         let record = record.map(|view| view.map(|view| view.job).ok_or(Refusal::unknown_job(job))).transpose()?;
         let output = Output::open(files, record.as_deref(), &step, options)?;
         let parts = tokio::select! {
-            parts = accept(&listener, step.parts.len()) => parts?,
+            parts = callback.accept(&step) => parts?,
             () = until_ended(&mut client, job, &step) => bail!("step {job}.{} ended before its tasks could start: see berth why {job}", step.id),
         };
         Ok((step, parts, output))
@@ -178,34 +181,36 @@ async fn create(
     wish: &StepRequest,
     program: &mut StepProgram,
     options: &Options,
-) -> anyhow::Result<(Client, Step, UnixListener)> {
-    let (mut waits, mut warned) = (false, false);
+) -> anyhow::Result<(Client, Step, Callback)> {
     // Outside a job, a controller that is not there is a mistake rather than an outage.
-    let outlasts = client.is_some() || own_job().is_some();
+    let (outlasts, mut warned) = (client.is_some() || own_job().is_some(), false);
     loop {
-        // A new name each time, so that a step whose reply was lost finds no one and starts nothing.
-        program.callback = format!("berth-srun-{:032x}", fastrand::u128(..));
-        let listener =
-            std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(&program.callback)?)?;
-        listener.set_nonblocking(true)?;
+        let callback = Callback::open(program).await?;
         let attempt = async {
             let client = match &mut client {
                 Some(client) => client,
                 none => none.insert(connection::connect().await?),
             };
-            Ok((client.start_step(wish, program, waits).await?, client.clone()))
+            Ok::<_, Refusal>((client.start_step(wish, program).await?, client.clone()))
         };
-        let patience = options.immediate.filter(|_| waits).unwrap_or(Span::from_hours(1 << 20));
-        let attempt: Result<_, Refusal> =
-            tokio::time::timeout(patience.duration(), attempt).await.ok().context("Requested nodes are busy")?;
-        match attempt {
-            Ok((step, client)) => return Ok((client, step, UnixListener::from_std(listener)?)),
-            Err(refusal) if refusal.kind == RefusalKind::Busy => {
-                waits = true;
+        let lose_patience = async {
+            tokio::time::sleep(options.immediate.unwrap_or(Span::from_seconds(1)).duration().max(RETRY)).await;
+            if options.immediate.is_none() {
                 if !options.quiet {
-                    Srun.say(format!("Job {} step creation temporarily disabled, retrying ({refusal})", wish.job));
+                    Srun.say(format!(
+                        "Job {} step creation temporarily disabled, retrying (Requested nodes are busy)",
+                        wish.job
+                    ));
                 }
+                std::future::pending().await
             }
+        };
+        let attempt = tokio::select! {
+            attempt = attempt => attempt,
+            () = lose_patience => Err(berth_model::invalid!("Requested nodes are busy")),
+        };
+        match attempt {
+            Ok((step, client)) => return Ok((client, step, callback)),
             Err(refusal) if refusal.kind == RefusalKind::Unreachable && outlasts => {
                 if !std::mem::replace(&mut warned, true) {
                     Srun.say("waiting for the controller to come back");
@@ -215,18 +220,6 @@ async fn create(
             Err(refusal) => return Err(refusal).context(format!("Unable to create step for job {}", wish.job)),
         }
     }
-}
-
-async fn accept(listener: &UnixListener, count: usize) -> anyhow::Result<Vec<UnixStream>> {
-    let mut parts = Vec::new();
-    while parts.len() < count {
-        let (stream, _) = listener.accept().await?;
-        // Anyone can connect to an abstract socket.
-        if [0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
-            parts.push(stream);
-        }
-    }
-    Ok(parts)
 }
 
 /// For a step whose supervisor never calls.
