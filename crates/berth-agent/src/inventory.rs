@@ -1,9 +1,8 @@
 //! What this machine has.
 
-use std::collections::HashSet;
-
 use anyhow::Context;
 use berth_model::{Gpu, Hardware, Mebibytes, limits};
+use itertools::Itertools;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use procfs::Current;
@@ -14,24 +13,37 @@ pub fn host_name() -> String {
     name.to_string_lossy().split('.').next().unwrap_or_default().into()
 }
 
-pub fn detect(with_gpus: bool) -> anyhow::Result<Hardware> {
+pub struct Core {
+    pub socket: u32,
+    pub threads: Vec<u32>,
+}
+
+/// With only the threads that this process may use.
+pub fn cores() -> anyhow::Result<Vec<Core>> {
     let allowed = procfs::process::Process::myself()?
         .status()?
         .cpus_allowed_list
         .context("cannot tell which CPUs are allowed")?;
+    // A CPU that is offline has no place.
     let place = |cpu: u32| {
         let read = |name| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{name}")).ok();
-        read("physical_package_id").zip(read("thread_siblings_list"))
+        let socket = read("physical_package_id")?.trim().parse().unwrap_or(0);
+        Some(((socket, read("thread_siblings_list")?), cpu))
     };
-    // A CPU that is offline has no place.
-    let threads: Vec<_> = allowed.into_iter().flat_map(|(first, last)| first..=last).filter_map(place).collect();
-    anyhow::ensure!(!threads.is_empty(), "cannot read the CPUs' layout: mount /sys");
-    let cores = threads.iter().collect::<HashSet<_>>().len();
+    let places = allowed.into_iter().flat_map(|(first, last)| first..=last).filter_map(place).into_group_map();
+    anyhow::ensure!(!places.is_empty(), "cannot read the CPUs' layout: mount /sys");
+    let cores = places.into_iter().map(|((socket, _), threads)| Core { socket, threads });
+    Ok(cores.sorted_by_key(|core| core.threads[0]).collect())
+}
+
+pub fn detect(with_gpus: bool) -> anyhow::Result<Hardware> {
+    let cores = cores()?;
+    let threads: usize = cores.iter().map(|core| core.threads.len()).sum();
     let memory = procfs::Meminfo::current()?.mem_total >> 20;
     Ok(Hardware {
-        cpus: threads.len() as u32,
-        sockets: threads.iter().map(|(socket, _)| socket).collect::<HashSet<_>>().len() as u32,
-        threads_per_core: (threads.len() / cores) as u32,
+        cpus: threads as u32,
+        sockets: cores.iter().map(|core| core.socket).unique().count() as u32,
+        threads_per_core: (threads / cores.len()) as u32,
         // The system keeps a twentieth, up to 8G.
         memory: Mebibytes(memory - (memory / 20).min(8192)),
         gpus: if with_gpus { gpus() } else { Vec::new() },
@@ -47,7 +59,12 @@ fn gpus() -> Vec<Gpu> {
             let (pci, memory) = (device.pci_info()?, device.memory_info().map_or(0, |memory| memory.total >> 20));
             found.push((
                 (pci.domain, pci.bus, pci.device),
-                Gpu { model: model(&device.name()?), uuid: device.uuid()?, memory: Mebibytes(memory) },
+                Gpu {
+                    model: model(&device.name()?),
+                    uuid: device.uuid()?,
+                    minor: device.minor_number().ok(),
+                    memory: Mebibytes(memory),
+                },
             ));
         }
         found.sort_by_key(|(address, _)| *address);

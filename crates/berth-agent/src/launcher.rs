@@ -66,6 +66,10 @@ pub fn serve(dir: PathBuf) -> io::Result<()> {
     }
     SigSet::from(Signal::SIGCHLD).thread_set_mask()?;
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+    // The kernel must be able to kill a job that is over its limit, even if it may not kill the agent.
+    if procfs::process::Process::myself().and_then(|own| own.oom_score_adj()).is_ok_and(|score| score < 0) {
+        let _ = std::fs::write("/proc/self/oom_score_adj", "0");
+    }
     while let Some(agent) = receive_socket() {
         // SAFETY: this process has one thread.
         if let Ok(ForkResult::Child) = unsafe { nix::unistd::fork() } {
@@ -74,5 +78,6 @@ pub fn serve(dir: PathBuf) -> io::Result<()> {
             unsafe { libc::_exit(status) };
         }
     }
+    crate::isolation::remove_idle_cgroups(&dir);
     Ok(())
 }

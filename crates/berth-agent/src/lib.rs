@@ -6,6 +6,7 @@
 //! ```
 
 mod inventory;
+mod isolation;
 mod launcher;
 mod member;
 mod node;
@@ -22,6 +23,7 @@ use anyhow::Context;
 use berth_model::{Hardware, NodeName, Refusal};
 use berth_proto::socket;
 pub use inventory::{detect, host_name};
+pub use isolation::discard_cells;
 pub use launcher::{COMMAND as LAUNCHER_COMMAND, serve as serve_launches};
 pub use member::{join, run_joined};
 pub use resource_limits::{RESOURCES, resource};
@@ -89,7 +91,11 @@ impl<'a> Host<'a> {
         );
         let (launcher, mut process) = launcher::Launcher::start(dir, lock).context("cannot start the launcher")?;
         let mut left_behind = spool.claims()?;
-        let machine = Arc::new(node::Machine { spool, launcher, boot_id, reports_load, dir: dir.into(), controller });
+        let has_gpus = nodes.iter().any(|(_, hardware)| !hardware.gpus.is_empty());
+        let launcher_id = process.id().context("the launcher has ended")?;
+        let isolation = Arc::new(isolation::Isolation::start(dir, launcher_id, reports_load, has_gpus).await?);
+        let machine =
+            Arc::new(node::Machine { spool, launcher, isolation, boot_id, reports_load, dir: dir.into(), controller });
         let mut served = JoinSet::new();
         for (name, hardware) in nodes {
             let adopted = left_behind.remove(&name).unwrap_or_default();

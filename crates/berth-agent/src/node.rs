@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_model::{Ending, Hardware, Hello, News, NodeName, Refusal, StepKey, StepReport};
+use berth_model::{Ending, Hardware, Hello, News, NodeName, Refusal, StepId, StepKey, StepOrder, StepReport};
 use berth_proto::frames::{Inbox, frame};
 use berth_proto::pb::agents_client::AgentsClient;
 use berth_proto::{LARGEST_MESSAGE, Wire, from_status, pb};
@@ -15,14 +15,17 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 
+use crate::isolation::{Cells, Isolation};
 use crate::launcher::Launcher;
 use crate::spool::Spool;
 
 const LOAD_INTERVAL: Duration = Duration::from_secs(5);
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Machine {
     pub spool: Spool,
     pub launcher: Launcher,
+    pub isolation: Arc<Isolation>,
     pub boot_id: String,
     pub reports_load: bool,
     pub dir: std::path::PathBuf,
@@ -35,6 +38,7 @@ pub struct Node {
     hardware: Hardware,
     machine: Arc<Machine>,
     steps: HashMap<StepKey, Step>,
+    cells: Cells,
     news: (UnboundedSender<News>, UnboundedReceiver<News>),
 }
 
@@ -70,8 +74,9 @@ async fn relay(
 
 impl Node {
     pub fn new(name: NodeName, hardware: Hardware, machine: Arc<Machine>, adopted: Vec<StepKey>) -> Self {
-        let mut node = Self { name, hardware, machine, steps: HashMap::new(), news: mpsc::unbounded_channel() };
-        for key in adopted {
+        let cells = Cells::adopt(machine.isolation.clone(), name.clone(), &hardware, &adopted);
+        let mut node = Self { name, hardware, machine, steps: HashMap::new(), cells, news: mpsc::unbounded_channel() };
+        for key in adopted.into_iter().filter(|key| key.step != StepId::JOB) {
             let socket = node.machine.spool.slot(&node.name, key).connect();
             node.attend(key, socket);
         }
@@ -95,11 +100,12 @@ impl Node {
         while let Ok(news) = self.news.1.try_recv() {
             self.remember(&news);
         }
+        let running = self.steps.iter().filter(|(_, step)| step.report.is_none()).map(|(&key, _)| key);
         let hello = Hello {
             node: self.name.clone(),
             hardware: self.hardware.clone(),
             boot_id: self.machine.boot_id.clone(),
-            running: self.steps.iter().filter(|(_, step)| step.report.is_none()).map(|(&key, _)| key).collect(),
+            running: running.chain(self.cells.keys()).collect(),
             ended: self.steps.values().filter_map(|step| step.report.clone()).collect(),
         };
         let (controller, outgoing) = mpsc::unbounded_channel::<pb::News>();
@@ -115,17 +121,28 @@ impl Node {
                 Some(news) = self.news.1.recv() => news,
                 _ = load_timer.tick(), if self.machine.reports_load => News::Load(procfs::LoadAverage::current().map_or(0.0, |load| load.one)),
             };
-            self.remember(&news);
-            let _ = controller.send(news.pack());
+            if self.remember(&news) {
+                let _ = controller.send(news.pack());
+            }
         }
     }
 
-    fn remember(&mut self, news: &News) {
+    /// Says whether the controller may hear the news yet. If not, it comes round again.
+    fn remember(&mut self, news: &News) -> bool {
         if let News::Ended(report) = news
             && let Some(step) = self.steps.get_mut(&report.key)
         {
+            if !self.cells.release(report.key) {
+                let (again, news) = (self.news.0.clone(), news.clone());
+                tokio::spawn(async move {
+                    tokio::time::sleep(KILL_INTERVAL).await;
+                    again.send(news)
+                });
+                return false;
+            }
             step.report = Some(report.clone());
         }
+        true
     }
 
     /// Only the key is unpacked. The rest is for the supervisor.
@@ -135,10 +152,18 @@ impl Node {
                 job: Some(job),
                 step: Some(step),
                 program: Some(program),
+                tmp_fs,
                 ..
             })) => {
                 let key = StepKey::unpack(pb::StepKey { job: job.id, attempt: job.attempt, step: step.id })?;
-                if !self.steps.contains_key(&key) {
+                if self.steps.contains_key(&key) {
+                    return Ok(());
+                }
+                if let Err(error) = self.cells.admit(key, job, tmp_fs) {
+                    self.steps.insert(key, Step { orders: mpsc::unbounded_channel().0, report: None });
+                    let report = StepReport::without_exit(key, Ending::SetupFailed, format!("{error:#}"));
+                    let _ = self.news.0.send(News::Ended(report));
+                } else {
                     let Machine { dir, controller, launcher, .. } = &*self.machine;
                     let socket = crate::tunnel::route(program, dir, &self.name, controller.as_deref())
                         .and_then(|()| launcher.fork());
@@ -150,6 +175,7 @@ impl Node {
                 if let Some(step) = self.steps.get(&key) {
                     let _ = step.orders.send(frame(&order));
                 }
+                StepOrder::unpack(value).into_iter().for_each(|order| self.cells.follow(key, order));
                 if matches!(value.and_then(|order| order.kind), Some(pb::step_order::Kind::Forget(_)))
                     && self.steps.remove(&key).is_some()
                 {

@@ -1,7 +1,8 @@
 //! The trace that each step leaves on its node, until the controller has stored how it ended.
 //!
 //! `KEY@NODE.sock` is the supervisor's claim, and the way to reach it. `.exit` is its report, if no
-//! controller took it at once. `.script` is a batch job's.
+//! controller took it at once. `.script` is a batch job's, and `.log` is what an admin's script printed.
+//! `.cell` is what a whole job has on the node.
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
@@ -14,6 +15,8 @@ use std::time::Duration;
 use anyhow::Context;
 use berth_model::{NodeName, StepKey, StepReport};
 use berth_proto::{Message, socket};
+
+use crate::isolation::Cell;
 
 pub struct Spool(PathBuf);
 
@@ -46,16 +49,25 @@ impl Spool {
         anyhow::bail!("another agent is running in {}: stop it first", cluster_dir.display())
     }
 
+    /// The keys of steps, and of cells.
     pub fn claims(&self) -> io::Result<HashMap<NodeName, Vec<StepKey>>> {
         let mut claims: HashMap<NodeName, Vec<StepKey>> = HashMap::new();
         for entry in fs::read_dir(&self.0)? {
             let name = entry?.file_name();
-            let claim = name.to_str().and_then(|name| name.strip_suffix(".sock")?.split_once('@'));
+            let claim = name
+                .to_str()
+                .and_then(|name| name.strip_suffix(".sock").or(name.strip_suffix(".cell"))?.split_once('@'));
             if let Some((Some(key), node)) = claim.map(|(key, node)| (StepKey::parse(key), node)) {
                 claims.entry(node.into()).or_default().push(key);
             }
         }
         Ok(claims)
+    }
+
+    pub fn cells(&self) -> Vec<(NodeName, StepKey, Cell)> {
+        let claims = self.claims().unwrap_or_default().into_iter();
+        let keys = claims.flat_map(|(node, keys)| keys.into_iter().map(move |key| (node.clone(), key)));
+        keys.filter_map(|(node, key)| self.slot(&node, key).cell().ok().map(|cell| (node, key, cell))).collect()
     }
 
     pub fn slot(&self, node: &str, key: StepKey) -> Slot<'_> {
@@ -70,6 +82,24 @@ impl Slot<'_> {
 
     pub fn script(&self) -> PathBuf {
         self.path("script")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.path("log")
+    }
+
+    /// It need not survive a loss of power, because the job does not.
+    pub fn save_cell(&self, cell: &Cell) -> io::Result<()> {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(self.path("cell"))?;
+        file.write_all(&prost::Message::encode_to_vec(cell))
+    }
+
+    pub fn cell(&self) -> io::Result<Cell> {
+        Ok(prost::Message::decode(&*fs::read(self.path("cell"))?)?)
+    }
+
+    pub fn remove_cell(&self) {
+        let _ = fs::remove_file(self.path("cell"));
     }
 
     /// Fails if the step has been claimed before, which is what keeps it from running twice.
@@ -94,7 +124,7 @@ impl Slot<'_> {
     }
 
     pub fn clear(&self) {
-        for extension in ["script", "exit", "sock"] {
+        for extension in ["script", "log", "exit", "sock"] {
             let _ = fs::remove_file(self.path(extension));
         }
     }

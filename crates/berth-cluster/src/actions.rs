@@ -153,6 +153,8 @@ impl Cluster {
                     _ if job.state == JobState::Completing => return Ok(()),
                     _ if pending => (JobState::Cancelled, Reason::None),
                     true => (JobState::Completed, Reason::None),
+                    // Only a step that ran out of memory leaves a cause in a job that is still running.
+                    false if !job.cause.is_empty() => (JobState::OutOfMemory, Reason::NonZeroExitCode),
                     false => (JobState::Failed, Reason::NonZeroExitCode),
                 };
                 job.cancelled_by = pending.then_some(caller.user.uid);

@@ -9,6 +9,7 @@ mod lifecycle;
 mod nodes;
 mod queueing;
 mod records;
+mod scripts;
 mod step_layout;
 mod steps;
 mod submit;
@@ -46,6 +47,7 @@ pub struct Cluster {
     /// Starts and ends that dependents have yet to hear of.
     news: VecDeque<Arc<Job>>,
     ranking: Ranking,
+    last_health_check: Timestamp,
     counts: Statistics,
     effects: Effects,
 }
@@ -78,6 +80,7 @@ impl Cluster {
             stale_arrays: OrdSet::new(),
             news: Default::default(),
             ranking: Ranking::default(),
+            last_health_check: now,
             counts: Statistics { since: now, ..Statistics::default() },
             effects: Effects::default(),
         };

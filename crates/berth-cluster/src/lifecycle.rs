@@ -1,6 +1,6 @@
 //! How a job ends, or goes back to the queue.
 
-use berth_model::{Change, Control, Job, JobId, JobState, Order, Reason, Span, Step, StepOrder, Timestamp};
+use berth_model::{Change, Control, Job, JobId, JobState, Order, Reason, Span, Step, StepId, StepOrder, Timestamp};
 use itertools::Itertools;
 
 use crate::Cluster;
@@ -38,7 +38,7 @@ impl Cluster {
         (job.state, job.outcome, job.ended) = (JobState::Completing, Some(outcome), job.ended.or(Some(now)));
         let (reason, cancelled_by) = (job.reason, job.cancelled_by);
         if job.steps.is_empty() {
-            self.finish(job, now)
+            self.clean_up(job, now)
         } else {
             self.direct(job, now)
         }
@@ -59,6 +59,15 @@ impl Cluster {
             let cause = "the srun or salloc that held it went away".into();
             self.terminate(Job { reason: Reason::None, cause, ..job }, JobState::Cancelled, now);
         }
+    }
+
+    /// For a completing job whose processes are gone. It holds its resources until its epilog ends.
+    pub(crate) fn clean_up(&mut self, mut job: Job, now: Timestamp) {
+        if job.spec.batch.is_some() || job.next_step > 0 {
+            let forget = Order::Step(job.key(StepId::JOB), StepOrder::Forget);
+            self.effects.orders.extend(job.shares().iter().map(|share| (share.node.clone(), forget.clone())));
+        }
+        if self.add_script_step(&mut job, StepId::EPILOG, now) { self.put(job) } else { self.finish(job, now) }
     }
 
     /// For a completing job with no steps left.
@@ -88,7 +97,8 @@ impl Cluster {
 
     /// Starts the next attempt. One that a node's failure cut short keeps its place in the queue.
     pub(crate) fn queue_again(&mut self, last: Job, now: Timestamp) {
-        let Job { id, spec, array, hold, rank, requested, memory, time_limit, attempt, reason, .. } = last;
+        let Job { id, spec, array, hold, rank, requested, memory, time_limit, attempt, false_starts, reason, .. } =
+            last;
         let mut job = Job {
             id,
             spec,
@@ -99,6 +109,7 @@ impl Cluster {
             memory,
             time_limit,
             attempt: attempt + 1,
+            false_starts,
             submitted: now,
             ..Job::default()
         };

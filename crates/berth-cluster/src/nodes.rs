@@ -64,15 +64,24 @@ impl Cluster {
         }
         lost.into_iter().for_each(|report| self.step_ended(&node, report, now));
 
-        let mut unclaimed: FxHashSet<StepKey> = running.into_iter().collect();
+        for &key in running.iter().filter(|key| key.step == StepId::JOB) {
+            if self.jobs.get(key.job).is_none_or(|job| job.attempt != key.attempt || !job.state.is_active()) {
+                self.effects.orders.push((node.clone(), Order::Step(key, StepOrder::Forget)));
+            }
+        }
+        self.check_health(vec![node.clone()], now);
+
+        let mut unclaimed: FxHashSet<StepKey> = running.into_iter().filter(|key| key.step != StepId::JOB).collect();
         for job in self.jobs.on_node(&node).cloned().collect_vec() {
             for step in job.steps.iter().filter(|step| step.open_parts().any(|part| part.node == node)) {
                 let (key, control) = (job.key(step.id), control(&job, step, now));
                 if unclaimed.remove(&key) {
                     self.effects.orders.push((node.clone(), Order::Step(key, StepOrder::Control(control))));
-                } else if step.id == StepId::BATCH && !control.terminate && same_spool {
+                } else if step.id == StepId::BATCH && !control.terminate && same_spool
+                    || step.id.script_name().is_some()
+                {
                     // The node keeps a trace of every step until it is told to forget it, so this one never began.
-                    self.launch(&job, step, Arc::default(), now);
+                    self.launch(&job, step, self.program_of(step.id), now);
                 } else {
                     self.end_part(
                         &node,
@@ -201,6 +210,12 @@ impl Cluster {
                 _ => {}
             }
         }
+    }
+
+    /// Takes a node that has failed out of service, unless it is out already.
+    pub(crate) fn drain(&mut self, node: &NodeName, reason: String, now: Timestamp) {
+        let drain = Drain { reason, by: "berth".into(), at: now, down: false };
+        self.change_node(node, |status| _ = status.record.drain.get_or_insert(drain));
     }
 
     fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut NodeStatus)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Change, Hold, IndexSet, Job, JobId, JobState, Planned, Progress, Reason, Refusal, Span, Timestamp, Uid,
+    Change, Hold, IndexSet, Job, JobId, JobState, Planned, Progress, Reason, Refusal, Span, StepId, Timestamp, Uid,
 };
 use berth_sched::{ClassId, Demand, Rank, Start};
 use itertools::Itertools;
@@ -15,6 +15,7 @@ impl Cluster {
     /// Does what is due by now, and starts every job that can start.
     pub fn schedule(&mut self, now: Timestamp) {
         self.refresh_site(now);
+        self.check_health_if_due(now);
         while let Some(job) =
             self.jobs.next_alarm().filter(|alarm| alarm.0 <= now).and_then(|alarm| self.jobs.edit(alarm.1))
         {
@@ -34,7 +35,7 @@ impl Cluster {
 
     /// When `schedule` has something to do even if nothing else happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        self.jobs.next_alarm().map(|alarm| alarm.0)
+        self.jobs.next_alarm().map(|alarm| alarm.0).into_iter().chain(self.next_health_check()).min()
     }
 
     /// Schedules, and tells where the job or one of its tasks started, if it did.
@@ -170,7 +171,9 @@ impl Cluster {
         }
         // The leader goes last, because its script is told about the others.
         for mut job in started.into_iter().rev() {
-            self.add_batch_step(&mut job, now);
+            if !self.add_script_step(&mut job, StepId::PROLOG, now) {
+                self.add_batch_step(&mut job, now);
+            }
             self.announce(job, now);
         }
     }

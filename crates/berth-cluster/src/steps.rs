@@ -8,7 +8,7 @@ use berth_model::{
 };
 
 use crate::lifecycle::control;
-use crate::{Cluster, step_layout};
+use crate::{Cluster, scripts, step_layout};
 
 impl Cluster {
     /// A refusal of kind `Busy` means that the same request may succeed once the job has changed.
@@ -26,7 +26,8 @@ impl Cluster {
         }
         require!(job.state != JobState::Completing, "job {} is ending, and takes no more steps", job.id);
         require!(wish.name.len() <= limits::TEXT_BYTES, "a step's name has {} bytes at most", limits::TEXT_BYTES);
-        let parts = if job.state == JobState::Running { step_layout::lay_out(&job, wish)? } else { None };
+        let is_ready = job.state == JobState::Running && !job.is_in_prolog();
+        let parts = if is_ready { step_layout::lay_out(&job, wish)? } else { None };
         let is_reachable = |part: &StepPart| self.nodes.get(&part.node).is_some_and(|node| node.connected);
         let Some(parts) = parts.filter(|parts| parts.iter().all(is_reachable)) else {
             return Err(Refusal { kind: RefusalKind::Busy, message: "Requested nodes are busy".into() });
@@ -51,15 +52,13 @@ impl Cluster {
 
     pub(crate) fn add_batch_step(&mut self, job: &mut Job, now: Timestamp) {
         let Some(share) = job.shares().first().filter(|_| job.spec.batch.is_some()) else { return };
-        let part =
-            StepPart { node: share.node.clone(), ranks: vec![0], cpus: share.cpus, gpus: share.gpus, ended: false };
         let name = StepId::BATCH.to_string();
         let step = Step {
             id: StepId::BATCH,
             name,
             state: JobState::Running,
             started: now,
-            parts: vec![part],
+            parts: vec![StepPart::whole(share)],
             ..Step::default()
         };
         self.launch(job, &step, Arc::default(), now);
@@ -77,10 +76,11 @@ impl Cluster {
             control: control(job, step, now),
             kill_wait: self.config.kill_wait,
             cluster_name: self.config.cluster_name.clone(),
+            tmp_fs: self.config.tmp_fs.clone(),
             program,
             script: Vec::new(),
         };
-        for (part, StepPart { node, .. }) in (0..).zip(&step.parts) {
+        for (part, StepPart { node, .. }) in (0..).zip(&step.parts).filter(|(_, part)| !part.ended) {
             self.effects.orders.push((node.clone(), Order::Launch(Box::new(Launch { part, ..launch.clone() }))));
         }
     }
@@ -88,6 +88,9 @@ impl Cluster {
     /// A node says that its part of a step has ended. Hearing it twice changes nothing.
     pub fn step_ended(&mut self, node: &NodeName, report: StepReport, now: Timestamp) {
         self.effects.orders.push((node.clone(), Order::Step(report.key, StepOrder::Forget)));
+        if let Some(fault) = scripts::fault(&report).filter(|_| report.key.step == StepId::HEALTH_CHECK) {
+            self.drain(node, fault, now);
+        }
         self.end_part(node, report, now);
     }
 
@@ -106,14 +109,15 @@ impl Cluster {
             Ending::Terminated | Ending::JobTimedOut => JobState::Cancelled,
             Ending::Exited | Ending::LaunchFailed | Ending::Lost => JobState::Failed,
             Ending::StepTimedOut => JobState::Timeout,
-            Ending::NodeFailed => JobState::NodeFail,
+            Ending::NodeFailed | Ending::SetupFailed => JobState::NodeFail,
+            Ending::OutOfMemory => JobState::OutOfMemory,
         };
         (step.state, step.ended, step.exit) =
             (step.state.max(state), step.ended.max(Some(at)), step.exit.worst(report.exit));
         step.usage.add(report.usage);
         let is_batch = step.id == StepId::BATCH;
-        if step.open_parts().next().is_none() {
-            let step = job.steps.remove(index);
+        let has_ended = step.open_parts().next().is_none();
+        if let Some(step) = has_ended.then(|| job.steps.remove(index)).filter(|step| step.id.script_name().is_none()) {
             job.usage.add(step.usage);
             // As in Slurm, how a script took being stopped is not the job's result.
             if is_batch && job.state != JobState::Completing && report.ending != Ending::JobTimedOut {
@@ -122,11 +126,25 @@ impl Cluster {
             self.effects.changes.push(Change::EndedStep(report.key, step));
         }
 
+        if let Some(fault) = scripts::fault(&report) {
+            self.drain(node, format!("job {}: {fault}", job.id), now);
+            if job.state.is_active() && (is_batch || report.key.step == StepId::PROLOG) {
+                return self.start_elsewhere(job, format!("on {node}, {fault}"), now);
+            }
+        }
         let (outcome, reason) = match report.ending {
-            _ if job.state == JobState::Completing && job.steps.is_empty() => return self.finish(job, now),
+            _ if report.key.step == StepId::EPILOG && job.steps.is_empty() => return self.finish(job, now),
+            _ if job.state == JobState::Completing && job.steps.is_empty() => return self.clean_up(job, now),
             _ if job.state == JobState::Completing => return self.put(job),
             Ending::NodeFailed => return self.fail_for_node(job, report.cause, now),
             Ending::JobTimedOut => (JobState::Timeout, Reason::TimeLimit),
+            _ if report.key.step == StepId::PROLOG && job.steps.is_empty() => {
+                self.add_batch_step(&mut job, now);
+                return self.put(job);
+            }
+            // PSI/J, for one, fails on Slurm's own reason, OutOfMemory.
+            Ending::OutOfMemory if is_batch => (state, Reason::NonZeroExitCode),
+            Ending::OutOfMemory => return self.put(Job { cause: report.cause, ..job }),
             _ if !is_batch => return self.put(job),
             Ending::LaunchFailed => (JobState::Failed, Reason::JobLaunchFailure),
             Ending::Lost => (JobState::Failed, Reason::SystemFailure),

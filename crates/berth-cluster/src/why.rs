@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use berth_model::{Explanation, Job, JobState, NodeName, NodeShare, Progress, Reason, Timestamp, counted};
+use berth_model::{Explanation, Job, JobState, NodeName, NodeShare, Progress, Reason, StepId, Timestamp, counted};
 use berth_sched::Plan;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -19,6 +19,7 @@ pub fn explain_ended(job: &Job) -> Explanation {
         (_, Reason::SystemFailure) => format!("Its result was lost: {cause}."),
         (_, Reason::NodeDown) => format!("It lost a node after {elapsed}: {cause}."),
         (_, Reason::DependencyNeverSatisfied) => format!("Its dependency can never be met: {}.", job.dependency),
+        (JobState::OutOfMemory, _) => format!("After {elapsed}, {cause}. Raise --mem."),
         (JobState::Timeout, _) => format!("It reached its time limit of {}. Raise --time.", job.time_limit),
         (JobState::Deadline, _) => "It could not start in time to end by its --deadline.".into(),
         (JobState::Requeued, _) => format!("It was requeued after {elapsed}."),
@@ -62,6 +63,10 @@ impl Cluster {
     fn explain_started(&self, job: &Job, now: Timestamp) -> String {
         let nodes = job.node_list();
         let summary = match (job.state, job.time_left(now).finite()) {
+            _ if job.is_in_prolog() => format!("It waits for the prolog on {nodes}."),
+            _ if job.steps.iter().any(|step| step.id == StepId::EPILOG) => {
+                format!("{} The epilog is running.", explain_ended(job).summary)
+            }
             (JobState::Completing, _) => format!("{} Its processes are being stopped.", explain_ended(job).summary),
             (JobState::Suspended, _) => format!("An admin suspended it on {nodes}."),
             (_, Some(left)) => format!("It has run for {} on {nodes}, and has {left} left.", job.elapsed(now)),

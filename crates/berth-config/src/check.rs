@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use berth_model::{
-    Access, Amount, Config, DeclaredNode, Gres, Mebibytes, MemoryRequest, Partition, Sharing, limits, suggestion,
+    Access, Amount, Config, DeclaredNode, Gres, Mebibytes, MemoryRequest, Partition, Script, Scripts, Sharing, Span,
+    limits, suggestion,
 };
 use toml::Spanned;
 
@@ -30,6 +32,13 @@ pub fn config(file: schema::File) -> Result<Config, Fault> {
     config.kill_wait = file.kill_wait.map_or(config.kill_wait, |value| value.0.0);
     config.min_job_age = file.min_job_age.map_or(config.min_job_age, |value| value.0.0);
     config.detect_gpus = file.gpu_detection.is_none_or(|value| value.0.0);
+    config.tmp_fs = path(&file.tmp_fs)?.unwrap_or(config.tmp_fs);
+    let interval = period(&file.health_check_interval, 300)?;
+    config.scripts = Scripts {
+        prolog: script(&file.prolog, period(&file.prolog_timeout, 300)?)?,
+        epilog: script(&file.epilog, period(&file.epilog_timeout, 300)?)?,
+        health_check: script(&file.health_check_program, period(&file.health_check_timeout, 60)?)?.zip(Some(interval)),
+    };
     config.order = file.queue_order.unwrap_or_default().0;
     config.reservation_depth = file.reservation_depth.map_or(config.reservation_depth, |value| value.0.0);
     if let Some(licenses) = &file.licenses {
@@ -104,6 +113,22 @@ fn plain_name<T>(at: &Spanned<T>, name: &str) -> Result<String, Fault> {
     let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.+".contains(c));
     check!(plain, at, "{name:?} is not a name: use letters, digits, - _ . and +");
     Ok(name.into())
+}
+
+fn path(value: &schema::Path) -> Result<Option<PathBuf>, Fault> {
+    let Some(value) = value else { return Ok(None) };
+    check!(value.get_ref().is_absolute(), value, "write the whole path, from /");
+    Ok(Some(value.get_ref().clone()))
+}
+
+fn period(value: &schema::Period, default_seconds: i64) -> Result<Span, Fault> {
+    let Some(value) = value else { return Ok(Span::from_seconds(default_seconds)) };
+    check!(value.get_ref().0.0 > Span::ZERO, value, "this must be a second at least");
+    Ok(value.get_ref().0.0)
+}
+
+fn script(program: &schema::Path, timeout: Span) -> Result<Option<Script>, Fault> {
+    Ok(path(program)?.map(|path| Script { path, timeout }))
 }
 
 fn size(value: &schema::Size) -> Result<Option<Mebibytes>, Fault> {

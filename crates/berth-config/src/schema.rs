@@ -1,6 +1,7 @@
 //! The keys of the file. etc/berth.toml explains each.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use berth_model::{Gres, Mebibytes, NodeChoice, PartitionState, QueueOrder};
 use serde::Deserialize;
@@ -9,6 +10,8 @@ use toml::Spanned;
 use crate::values::{Days, Depth, Exclusive, Hosts, PerNode, Seconds, Switch, Text, TimeLimit, Words};
 
 pub type Size = Option<Spanned<Text<Mebibytes>>>;
+pub type Path = Option<Spanned<PathBuf>>;
+pub type Period = Option<Spanned<Text<Seconds>>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,6 +20,14 @@ pub struct File {
     pub kill_wait: Option<Text<Seconds>>,
     pub min_job_age: Option<Text<Seconds>>,
     pub gpu_detection: Option<Text<Switch>>,
+    pub tmp_fs: Path,
+    pub prolog: Path,
+    pub prolog_timeout: Period,
+    pub epilog: Path,
+    pub epilog_timeout: Period,
+    pub health_check_program: Path,
+    pub health_check_interval: Period,
+    pub health_check_timeout: Period,
     pub queue_order: Option<Text<QueueOrder>>,
     pub reservation_depth: Option<Text<Depth>>,
     pub node_choice: Option<Text<NodeChoice>>,

@@ -95,6 +95,9 @@ impl Listing {
             view.ended_steps = self.history.steps(&view.job)?;
             view.ended_steps.retain(|ended| view.job.steps.iter().all(|running| running.id != ended.id));
         }
+        if view.job.steps.iter().any(|step| step.id.script_name().is_some()) {
+            Arc::make_mut(&mut view.job).steps.clear();
+        }
         if !self.usage.is_empty() {
             let job = Arc::make_mut(&mut view.job);
             for index in 0..job.steps.len() {

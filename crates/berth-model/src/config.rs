@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::{Amount, Gpu, Hardware, Mebibytes, MemoryRequest, NodeName, Sharing, Span};
@@ -10,6 +12,9 @@ pub struct Config {
     /// How long an ended job stays in `squeue -t all` and can be requeued.
     pub min_job_age: Span,
     pub detect_gpus: bool,
+    /// Where each job's TMPDIR is made.
+    pub tmp_fs: PathBuf,
+    pub scripts: Scripts,
     pub order: QueueOrder,
     /// How many waiting jobs of each partition hold a reservation.
     pub reservation_depth: u32,
@@ -48,6 +53,21 @@ impl Default for Access {
         let (listen, node_timeout) = (([0, 0, 0, 0], 6820).into(), Span::from_seconds(30));
         Self { listen, node_timeout, admin_hosts, admins, operators, rate: 2000, burst: 20_000 }
     }
+}
+
+/// What the admin has each node run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scripts {
+    pub prolog: Option<Script>,
+    pub epilog: Option<Script>,
+    /// With the time from one check to the next.
+    pub health_check: Option<(Script, Span)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Script {
+    pub path: PathBuf,
+    pub timeout: Span,
 }
 
 /// A node in the config. What it leaves out is detected.
@@ -125,6 +145,8 @@ impl Default for Config {
             kill_wait: Span::from_seconds(30),
             min_job_age: Span::from_seconds(300),
             detect_gpus: true,
+            tmp_fs: "/tmp".into(),
+            scripts: Scripts::default(),
             order: QueueOrder::default(),
             reservation_depth: 1,
             licenses: Vec::new(),

@@ -1,5 +1,6 @@
 //! What passes between the state machine, the store and the agents.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
@@ -71,6 +72,7 @@ pub struct Launch {
     pub control: Control,
     pub kill_wait: Span,
     pub cluster_name: String,
+    pub tmp_fs: PathBuf,
     /// For a batch step, the controller adds the script and the context from the store.
     pub program: Arc<StepProgram>,
     pub script: Vec<u8>,

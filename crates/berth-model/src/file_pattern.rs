@@ -53,7 +53,7 @@ pub fn expand(pattern: &Path, task: Task) -> PathBuf {
             b'j' | b'J' => number(job.id.0),
             b'N' => task.node.into(),
             b'n' => number(task.node_index as u32),
-            b'r' => number(job.attempt),
+            b'r' => number(job.restarts()),
             b's' if task.step == StepId::BATCH => task.step.to_string(),
             b's' => number(task.step.0),
             b't' => number(task.rank),

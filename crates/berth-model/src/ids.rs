@@ -38,6 +38,21 @@ pub struct JobRef {
 
 impl StepId {
     pub const BATCH: Self = Self(u32::MAX);
+    /// Stands for what a node keeps for a job between its steps, until it is told to forget it.
+    pub const JOB: Self = Self(u32::MAX - 1);
+    pub const PROLOG: Self = Self(u32::MAX - 2);
+    pub const EPILOG: Self = Self(u32::MAX - 3);
+    pub const HEALTH_CHECK: Self = Self(u32::MAX - 4);
+
+    /// An admin's script runs as a step that users never see.
+    pub fn script_name(self) -> Option<&'static str> {
+        match self {
+            Self::PROLOG => Some("prolog"),
+            Self::EPILOG => Some("epilog"),
+            Self::HEALTH_CHECK => Some("health check"),
+            _ => None,
+        }
+    }
 }
 
 impl Uid {

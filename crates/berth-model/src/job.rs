@@ -113,6 +113,8 @@ pub struct Job {
     pub suspended_for: Span,
     /// Counts from 0, and rises with each requeue.
     pub attempt: u32,
+    /// Attempts that a node could not prepare for, in which nothing of the user's ran.
+    pub false_starts: u32,
     pub allocation: Option<Arc<Allocation>>,
     /// The steps that are running. Ended ones are in history.
     pub steps: Vec<Step>,
@@ -169,6 +171,7 @@ pub enum JobState {
     Timeout,
     NodeFail,
     Deadline,
+    OutOfMemory,
     /// An earlier attempt of a job that was requeued.
     Requeued,
 }
@@ -211,6 +214,7 @@ impl JobState {
             Self::Timeout => "TO",
             Self::NodeFail => "NF",
             Self::Deadline => "DL",
+            Self::OutOfMemory => "OOM",
             Self::Requeued => "RQ",
         }
     }
@@ -270,6 +274,11 @@ impl Job {
         StepKey { job: self.id, attempt: self.attempt, step }
     }
 
+    /// It holds its resources, but may not use them yet.
+    pub fn is_in_prolog(&self) -> bool {
+        self.steps.first().is_some_and(|step| step.id == StepId::PROLOG)
+    }
+
     pub fn shares(&self) -> &[NodeShare] {
         self.allocation.as_ref().map_or(&[], |allocation| &allocation.nodes)
     }
@@ -303,9 +312,13 @@ impl Job {
         Some(self.started? + self.suspended_for + self.time_limit.finite()?).filter(|_| self.suspended_at.is_none())
     }
 
+    pub fn restarts(&self) -> u32 {
+        self.attempt.saturating_sub(self.false_starts)
+    }
+
     /// A requeued job appends to its files unless it was told to truncate them.
     pub fn appends(&self) -> bool {
-        self.spec.streams.append.unwrap_or(self.attempt > 0)
+        self.spec.streams.append.unwrap_or(self.restarts() > 0)
     }
 }
 

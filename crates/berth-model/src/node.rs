@@ -18,6 +18,8 @@ pub struct Gpu {
     pub model: String,
     /// Empty for a GPU that was declared and not detected.
     pub uuid: String,
+    /// The N of `/dev/nvidiaN`.
+    pub minor: Option<u32>,
     pub memory: Mebibytes,
 }
 

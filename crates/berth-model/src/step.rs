@@ -1,7 +1,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{Context, GpuSet, JobId, JobState, NodeName, Request, Span, StepId, StepKey, Streams, Timestamp, hostlist};
+use crate::{
+    Context, GpuSet, JobId, JobState, NodeName, NodeShare, Request, Span, StepId, StepKey, Streams, Timestamp, hostlist,
+};
 
 /// The batch script, or one srun, within a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -116,6 +118,10 @@ pub enum Ending {
     Lost,
     /// The node restarted, or was declared down.
     NodeFailed,
+    /// The kernel killed one of the job's processes for want of memory.
+    OutOfMemory,
+    /// The node could not make the job's cgroup or its TMPDIR.
+    SetupFailed,
 }
 
 /// What a running step should be doing. Sending it again changes nothing.
@@ -137,6 +143,13 @@ impl Step {
 
     pub fn open_parts(&self) -> impl Iterator<Item = &StepPart> {
         self.parts.iter().filter(|part| !part.ended)
+    }
+}
+
+impl StepPart {
+    /// One task with all that the job has on a node.
+    pub fn whole(share: &NodeShare) -> Self {
+        Self { node: share.node.clone(), ranks: vec![0], cpus: share.cpus, gpus: share.gpus, ended: false }
     }
 }
 

@@ -72,7 +72,7 @@ impl Variables {
         }
         self.set_some("SLURM_JOB_START_TIME", job.started.map(|start| start.seconds()));
         self.set_some("SLURM_JOB_END_TIME", job.expiry().map(|end| end.seconds()));
-        self.set_some("SLURM_RESTART_COUNT", Some(job.attempt).filter(|&count| count > 0));
+        self.set_some("SLURM_RESTART_COUNT", Some(job.restarts()).filter(|&count| count > 0));
         self.set_some("SLURM_JOB_LICENSES", Some(request.licenses.iter().join(",")).filter(|list| !list.is_empty()));
         self.describe_request(request);
         match job.memory {

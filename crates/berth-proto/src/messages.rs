@@ -89,7 +89,8 @@ enums! {
     Progress: Unfulfilled Met Failed;
     Sharing: Shared ExclusiveUser Exclusive;
     Hold: User Admin;
-    JobState: Pending Running Suspended Completing Completed Cancelled Failed Timeout NodeFail Deadline Requeued;
+    JobState: Pending Running Suspended Completing Completed Cancelled Failed Timeout NodeFail Deadline OutOfMemory
+        Requeued;
     Reason: None Resources Priority Licenses Dependency DependencyNeverSatisfied BeginTime JobHeldUser JobHeldAdmin
         JobArrayTaskLimit PartitionDown PartitionConfig ReqNodeNotAvail NonZeroExitCode JobLaunchFailure SystemFailure
         TimeLimit NodeDown DeadLine;
@@ -98,7 +99,7 @@ enums! {
     RefusalKind: Invalid UnknownJob Ended Denied Busy Unreachable;
     NodeCommand: Drain Down Resume;
     NodeChoice: Pack Spread LeastLoad Smallest;
-    Ending: Exited Terminated JobTimedOut StepTimedOut LaunchFailed Lost NodeFailed;
+    Ending: Exited Terminated JobTimedOut StepTimedOut LaunchFailed Lost NodeFailed OutOfMemory SetupFailed;
 }
 
 unions! {
@@ -141,8 +142,9 @@ structs! {
     Step: id name state started ended time_limit holds_cpus holds_gpus cancelled parts exit usage;
     StepProgram: context work_dir streams callback origin terminal gpus_per_task request;
     Job: id spec array heterogeneous state reason hold dependency rank requested memory time_limit submitted begin
-        started ended suspended_at suspended_for attempt allocation steps next_step outcome exit usage cancelled_by cause;
-    Gpu: model uuid memory;
+        started ended suspended_at suspended_for attempt false_starts allocation steps next_step outcome exit usage
+        cancelled_by cause;
+    Gpu: model uuid minor memory;
     Hardware: cpus sockets threads_per_core memory gpus;
     Drain: reason by at down;
     NodeRecord: name detected boot_id drain features weight;
@@ -176,7 +178,7 @@ structs! {
     Statistics: since submitted started completed cancelled failed pending running passes commits plans last_plan_depth;
 
     Control: job_time_left suspended terminate;
-    Launch: job components step part control kill_wait cluster_name program script;
+    Launch: job components step part control kill_wait cluster_name tmp_fs program script;
     StepReport: key ending exit usage ran_for cause;
     Hello: node hardware boot_id running ended;
 }

@@ -81,7 +81,8 @@ fn refusal(job: &TraceJob, cause: impl std::fmt::Display) -> String {
 
 impl<'a> Replay<'a> {
     fn new(config: Config) -> Result<Self> {
-        let (mut cluster, mut most_gpus) = (Cluster::new(config.clone(), Stored::default(), Timestamp(0)), 1);
+        let without_scripts = Config { scripts: Default::default(), ..config.clone() };
+        let (mut cluster, mut most_gpus) = (Cluster::new(without_scripts, Stored::default(), Timestamp(0)), 1);
         for node in config.nodes {
             let is_sized = node.cpus.is_some() && node.memory.is_some();
             ensure!(is_sized, "a simulation detects no hardware: give node {} its cpus and real_memory", node.name);

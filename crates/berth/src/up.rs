@@ -56,6 +56,7 @@ pub fn run(Options { daemon: AgentOptions { mut common, emulate }, command }: Op
             let exit = run_command(dir, &command, open_files).await;
             if temporary.is_some() {
                 end_jobs(&controller, dir, daemon.config.kill_wait).await?;
+                berth_agent::discard_cells(dir);
             }
             exit
         };

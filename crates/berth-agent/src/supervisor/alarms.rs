@@ -16,6 +16,8 @@ pub enum Alarm {
     StepLimit,
     Search,
     Kill,
+    /// Kills the whole job, once its steps too have had their time.
+    Purge,
     Save,
 }
 
@@ -24,7 +26,7 @@ pub struct Alarms {
     /// `--signal`, if it is for this step and has not been sent.
     warning: Option<WarningSignal>,
     lag: Span,
-    /// The job's limit no longer matters.
+    /// The job's limit no longer matters, or never did.
     ending: bool,
 }
 
@@ -37,8 +39,8 @@ impl Alarms {
             .spec
             .warning
             .filter(|warning| warning.batch == is_batch && warning.lead < launch.control.job_time_left);
-        let mut alarms =
-            Self { due: Vec::new(), warning, lag: if is_batch { Span::ZERO } else { STEP_LAG }, ending: false };
+        let (lag, ending) = (if is_batch { Span::ZERO } else { STEP_LAG }, launch.step.id.script_name().is_some());
+        let mut alarms = Self { due: Vec::new(), warning, lag, ending };
         launch.step.time_limit.into_iter().for_each(|limit| alarms.set(Alarm::StepLimit, limit.duration()));
         alarms
     }
@@ -56,6 +58,13 @@ impl Alarms {
     pub fn set(&mut self, alarm: Alarm, after: Duration) {
         self.due.retain(|(_, other)| discriminant(other) != discriminant(&alarm));
         self.due.push((Instant::now() + after, alarm));
+    }
+
+    /// For a batch step that is ending. A process that forks without end can outrun a search, but not a cgroup.
+    pub fn set_purge(&mut self, launch: &Launch) {
+        if launch.step.id == StepId::BATCH {
+            self.set(Alarm::Purge, (launch.kill_wait + STEP_LAG + STEP_LAG).duration());
+        }
     }
 
     pub fn clear(&mut self) {

@@ -4,6 +4,7 @@ mod alarms;
 mod family;
 mod link;
 mod relay;
+mod script;
 mod task;
 
 use std::fs::File;
@@ -14,17 +15,19 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use alarms::{Alarm, Alarms};
-use berth_model::{Control, Ending, Exit, Launch, News, Order, StepId, StepOrder, StepReport};
+use berth_model::{Control, Ending, Exit, Launch, News, Order, StepId, StepOrder, StepReport, Usage};
 use berth_proto::{Wire, pb};
 use family::Family;
 use link::Link;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::waitpid;
 use relay::{Relay, Wish};
 use task::Tasks;
 pub use task::create_output;
 
+use crate::isolation::Cell;
 use crate::spool::{Slot, Spool};
 
 /// How long the tasks have to end by themselves before all their descendants are searched for.
@@ -36,6 +39,9 @@ struct Supervisor<'a> {
     launch: &'a Launch,
     tasks: Tasks<'a>,
     slot: &'a Slot<'a>,
+    /// An admin's script has an empty one.
+    cell: &'a Cell,
+    earlier_oom_kills: u64,
     listener: UnixListener,
     children: SignalFd,
     agent: Link,
@@ -69,10 +75,16 @@ pub fn run(cluster_dir: &Path, agent: UnixStream) -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     // SAFETY: no handler is installed.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let cell = match launch.step.id.script_name() {
+        Some(_) => Cell::default(),
+        None => spool.slot(&part.node, launch.job.key(StepId::JOB)).cell()?,
+    };
     let supervisor = Supervisor {
         launch: &launch,
-        tasks: Tasks::new(&launch, cluster_dir, slot.script())?,
+        tasks: Tasks::new(&launch, &cell, cluster_dir, slot.script())?,
         slot: &slot,
+        cell: &cell,
+        earlier_oom_kills: cell.cgroup.oom_kills(),
         listener,
         children: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
         agent,
@@ -93,7 +105,7 @@ pub fn run(cluster_dir: &Path, agent: UnixStream) -> io::Result<()> {
 impl Supervisor<'_> {
     fn run(mut self) -> io::Result<()> {
         self.alarms.follow(self.launch.control);
-        if self.launch.step.id == StepId::BATCH {
+        if self.launch.step.id == StepId::BATCH || self.is_script() {
             self.start(&pb::to_tasks::Start::default());
         } else {
             match Relay::connect(self.launch) {
@@ -162,7 +174,12 @@ impl Supervisor<'_> {
         if std::mem::replace(&mut self.started, true) || self.stopping.is_some() {
             return;
         }
-        if let Err(error) = self.tasks.spawn(&mut self.family, self.relay.as_mut(), start) {
+        let spawned = match self.is_script() {
+            true => script::spawn(self.launch, self.tasks.cluster_dir, &self.slot.log())
+                .map(|task| self.family.add(task, 0)),
+            false => self.tasks.spawn(&mut self.family, self.relay.as_mut(), start),
+        };
+        if let Err(error) = spawned {
             self.tasks.note_failure(&format!("cannot start a task: {error}"));
             self.exit = Exit { code: 1, signal: 0 };
             self.stop(Ending::LaunchFailed);
@@ -173,7 +190,8 @@ impl Supervisor<'_> {
         match order {
             StepOrder::Forget => self.report_is_safe = self.report.is_some(),
             StepOrder::Measure => self.agent.send::<pb::News>(&News::Usage(self.key(), family::usage_so_far()).pack()),
-            _ if self.report.is_some() => {}
+            // Only its own time limit stops an admin's script.
+            _ if self.report.is_some() || self.is_script() => {}
             StepOrder::Signal(signal) => self.family.signal_groups(signal),
             StepOrder::SignalShell(signal) => self.family.signal_tasks(signal),
             StepOrder::Control(Control { terminate: true, .. }) => self.stop(Ending::Terminated),
@@ -198,6 +216,8 @@ impl Supervisor<'_> {
                 // One may have been forked during the search.
                 self.alarms.set(Alarm::Kill, SEARCH_DELAY);
             }
+            Alarm::Purge if self.cell.cgroup.kill() => self.alarms.set(Alarm::Purge, SEARCH_DELAY),
+            Alarm::Purge => {}
             Alarm::Save => {
                 self.report_is_safe |= self.report.as_ref().is_some_and(|report| self.slot.save_report(report).is_ok());
                 self.alarms.set(Alarm::Save, SAVE_DELAY);
@@ -219,14 +239,15 @@ impl Supervisor<'_> {
         self.alarms.clear();
         self.alarms.set(Alarm::Search, SEARCH_DELAY);
         self.alarms.set(Alarm::Kill, self.launch.kill_wait.duration());
+        self.alarms.set_purge(self.launch);
 
         let (job, step, node) = (self.launch.job.id, self.launch.step.id, self.tasks.node());
         let cause = if matches!(why, Ending::JobTimedOut | Ending::StepTimedOut) { " DUE TO TIME LIMIT" } else { "" };
         match &mut self.relay {
             _ if why == Ending::LaunchFailed => {}
             Some(relay) => relay.notify(format!("*** STEP {job}.{step} ON {node} CANCELLED{cause} ***")),
-            None if self.started => {
-                self.tasks.append_to_errors(&format!("*** JOB {job} ON {node} CANCELLED{cause} ***"))
+            None if self.started && step == StepId::BATCH => {
+                let _ = self.tasks.append_to_errors(&format!("*** JOB {job} ON {node} CANCELLED{cause} ***"));
             }
             None => {}
         }
@@ -244,19 +265,45 @@ impl Supervisor<'_> {
             if had_tasks && !self.family.has_tasks() && self.stopping.is_none() {
                 self.alarms.clear();
                 self.alarms.set(Alarm::Kill, Duration::ZERO);
+                self.alarms.set_purge(self.launch);
             }
             return;
         }
-        let cause = self.tasks.failure();
+        let usage = family::usage_of_the_dead();
+        let (ending, cause) = self.verdict(usage);
         if let Some(relay) = self.relay.as_mut().filter(|_| !cause.is_empty()) {
             relay.notify(cause.clone());
         }
-        let ending = if cause.is_empty() { self.stopping.unwrap_or(Ending::Exited) } else { Ending::LaunchFailed };
-        let (key, usage, ran_for) = (self.key(), family::usage_of_the_dead(), self.began.elapsed().into());
+        let (key, ran_for) = (self.key(), self.began.elapsed().into());
         self.report = Some(StepReport { key, ending, exit: self.exit, usage, ran_for, cause });
         self.send_report();
         self.alarms.clear();
         self.alarms.set(Alarm::Save, if self.agent.is_open() { SAVE_DELAY } else { Duration::ZERO });
+    }
+
+    /// How the step ended and why, once all its processes are gone.
+    fn verdict(&self, usage: Usage) -> (Ending, String) {
+        let (failure, is_batch) = (self.tasks.failure(), self.launch.step.id == StepId::BATCH);
+        // The count is the whole job's, so a step that succeeded was not the victim.
+        let may_be_victim = self.stopping.is_none() && (is_batch || !self.exit.is_success());
+        if !failure.is_empty() {
+            (Ending::LaunchFailed, failure)
+        } else if may_be_victim && self.cell.cgroup.oom_kills() > self.earlier_oom_kills {
+            let cause = self.cell.describe_oom(self.tasks.node(), usage.max_rss_kib);
+            if is_batch {
+                let notice = format!("job {}: {cause}. Raise --mem", self.launch.job.id);
+                // The notice must be there by the time that the job is seen to end.
+                let _ = self.tasks.append_to_errors(&notice).map(|writer| waitpid(writer, None));
+            }
+            (Ending::OutOfMemory, cause)
+        } else {
+            let cause = if self.is_script() { script::last_words(&self.slot.log()) } else { String::new() };
+            (self.stopping.unwrap_or(Ending::Exited), cause)
+        }
+    }
+
+    fn is_script(&self) -> bool {
+        self.launch.step.id.script_name().is_some()
     }
 
     fn send_report(&mut self) {

@@ -24,11 +24,13 @@ use nix::unistd::{self, ForkResult};
 
 use super::family::Family;
 use super::relay::Relay;
+use crate::isolation::{Cell, Cgroup};
 
 pub struct Tasks<'a> {
     launch: &'a Launch,
     part: &'a StepPart,
-    cluster_dir: &'a Path,
+    cell: &'a Cell,
+    pub cluster_dir: &'a Path,
     script: PathBuf,
     /// A task that cannot start writes a line here.
     failures: (File, File),
@@ -37,11 +39,12 @@ pub struct Tasks<'a> {
 /// The task's ends of its pipes or its terminal: input, output and error.
 type Streams = [Option<OwnedFd>; 3];
 
-fn fork(child: impl FnOnce() -> i32) -> nix::Result<unistd::Pid> {
+/// The child is told whether it got into the cgroup.
+fn fork(cgroup: &Cgroup, child: impl FnOnce(anyhow::Result<()>) -> i32) -> io::Result<unistd::Pid> {
     // SAFETY: the supervisor has one thread, and buffers no output.
-    match unsafe { unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(child),
-        ForkResult::Child => unsafe { libc::_exit(child()) },
+    match unsafe { cgroup.fork() }? {
+        (ForkResult::Parent { child }, _) => Ok(child),
+        (ForkResult::Child, entered) => unsafe { libc::_exit(child(entered)) },
     }
 }
 
@@ -56,16 +59,17 @@ pub fn create_output(path: &Path, append: bool) -> anyhow::Result<File> {
     opened.with_context(|| format!("cannot write to {}", path.display()))
 }
 
-fn split_variable(variable: &[u8]) -> Option<(&OsStr, &OsStr)> {
+pub fn split_variable(variable: &[u8]) -> Option<(&OsStr, &OsStr)> {
     variable.split_once_str("=").map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
 }
 
 impl<'a> Tasks<'a> {
-    pub fn new(launch: &'a Launch, cluster_dir: &'a Path, script: PathBuf) -> io::Result<Self> {
+    pub fn new(launch: &'a Launch, cell: &'a Cell, cluster_dir: &'a Path, script: PathBuf) -> io::Result<Self> {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         Ok(Self {
             launch,
             part: &launch.step.parts[launch.part as usize],
+            cell,
             cluster_dir,
             script,
             failures: (reader.into(), writer.into()),
@@ -90,8 +94,8 @@ impl<'a> Tasks<'a> {
         for (index, &rank) in self.part.ranks.iter().enumerate() {
             let streams =
                 relay.as_deref_mut().map(|relay| self.connect(relay, rank, start)).transpose()?.unwrap_or_default();
-            let become_task = || {
-                let Err(error) = self.become_task(index, rank, streams);
+            let become_task = |entered: anyhow::Result<()>| {
+                let Err(error) = entered.and_then(|()| self.become_task(index, rank, streams));
                 let cause = format!("{error:#}");
                 self.note_failure(&cause);
                 if self.is_batch() {
@@ -100,7 +104,7 @@ impl<'a> Tasks<'a> {
                 // As in Slurm, a program that is missing gives 2.
                 error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error).unwrap_or(1)
             };
-            family.add(fork(become_task)?, rank);
+            family.add(fork(&self.cell.cgroup, become_task)?, rank);
         }
         Ok(())
     }
@@ -116,15 +120,15 @@ impl<'a> Tasks<'a> {
         causes.split(|&byte| byte == 0).next().unwrap_or_default().to_str_lossy().into()
     }
 
-    /// For a batch job.
-    pub fn append_to_errors(&self, notice: &str) {
+    /// For a batch job. Gives the process that writes it.
+    pub fn append_to_errors(&self, notice: &str) -> io::Result<unistd::Pid> {
         let append = || -> anyhow::Result<()> {
             self.become_user()?;
             let [_, _, path] = file_pattern::batch_files(&self.launch.job);
             let mut file = File::options().append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
             Ok(file.write_all(format!("berth: error: {notice}\n").as_bytes())?)
         };
-        let _ = fork(|| append().is_err().into());
+        fork(&Cgroup::default(), |_| append().is_err().into())
     }
 
     fn is_batch(&self) -> bool {
@@ -179,6 +183,8 @@ impl<'a> Tasks<'a> {
         let (job, program) = (&self.launch.job, &self.launch.program);
         unistd::setsid()?;
         SigSet::empty().thread_set_mask()?;
+        let one_thread_per_core = job.spec.request.one_thread_per_core || program.request.one_thread_per_core;
+        self.cell.set_affinity(one_thread_per_core).context("cannot move to the job's cores")?;
         self.become_user()?;
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(program.context.umask));
@@ -266,15 +272,16 @@ impl<'a> Tasks<'a> {
         );
         variables.describe_step(job, step, *part as usize);
         let own_gpus = |each: u32| self.part.gpus.iter().skip(index * each as usize).take(each as usize).collect();
-        variables.describe_task(rank, index, program.gpus_per_task.map_or(self.part.gpus, own_gpus));
+        let of_job = job.shares().iter().find(|share| share.node == self.part.node).map(|share| share.gpus);
+        let visible = program.gpus_per_task.map_or(self.part.gpus, own_gpus);
+        variables.describe_task(rank, index, self.cell.cuda_ordinals(visible, of_job.unwrap_or_default()));
         variables.set("SLURM_TASK_PID", std::process::id());
         variables.set_path("PWD", work_dir);
         variables.set_path("BERTH_DIR", self.cluster_dir);
-        let has = |prefix: &str| {
-            program.context.environment.iter().any(|variable| variable.as_bytes().starts_with_str(prefix))
-        };
-        if !has("TMPDIR=") {
-            variables.set("TMPDIR", "/tmp");
+        let chosen =
+            program.context.environment.iter().rev().find_map(|variable| variable.as_bytes().strip_prefix(b"TMPDIR="));
+        if !chosen.is_some_and(|chosen| Cell::gives_way_to(OsStr::from_bytes(chosen).as_ref())) {
+            variables.set("TMPDIR", &self.cell.tmp_dir);
         }
         variables
     }

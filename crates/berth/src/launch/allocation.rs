@@ -72,7 +72,11 @@ impl Allocation {
         if waits {
             launcher.say(format!("job {id} queued and waiting for resources"));
         }
-        if self.wait_for(|job| job.state != JobState::Pending).await?.started.is_none() {
+        // A failed prolog sends the job back to the queue.
+        let is_settled = |job: &Job| {
+            !job.is_in_prolog() && !matches!(job.outcome.unwrap_or(job.state), JobState::Pending | JobState::Requeued)
+        };
+        if self.wait_for(is_settled).await?.started.is_none() {
             bail!("Job allocation {id} has been revoked: see berth why {id}");
         }
         if waits {

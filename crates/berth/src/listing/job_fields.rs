@@ -76,7 +76,7 @@ impl Record for JobRow {
         { letter: 'y', name: "Nice" } => i64::from(r.job().spec.nice);
         { name: "Hold" } => r.job().hold.is_some();
         { name: "Requeue" } => r.job().spec.requeue;
-        { name: "RestartCnt", title: "RESTART_COUNT", acct: "Restarts%8", kind: JobOnly } => r.job().attempt;
+        { name: "RestartCnt", title: "RESTART_COUNT", acct: "Restarts%8", kind: JobOnly } => r.job().restarts();
         { name: "ExitCode exit_code", title: "EXIT_CODE", acct: "ExitCode%8" } =>
             r.step().map_or(r.job().exit, |step| step.exit);
         { name: "DerivedExitCode", acct: "DerivedExitCode", kind: JobOnly } => worst_step(r);

@@ -2,7 +2,7 @@
 
 use crate::harness::{Cluster, GATE};
 
-fn with_stand_in(config: &str) -> Cluster {
+pub fn with_stand_in(config: &str) -> Cluster {
     let mut cluster = Cluster::stopped(config);
     cluster.write("nvml.c", include_str!("nvml.c"));
     cluster.ok("cc -shared -fPIC -o libnvidia-ml.so.1 nvml.c");
@@ -15,7 +15,7 @@ fn with_stand_in(config: &str) -> Cluster {
 fn four_jobs_get_the_four_detected_gpus_and_a_fifth_waits() {
     let cluster = with_stand_in("node = [{ name = \"lab\", cpus = 16 }]");
     assert_eq!(cluster.ok("sinfo -h -o %G"), "gpu:rtx_4070_ti:1,gpu:a100:3");
-    cluster.submit(&format!("-a 1-5 -G1 --mem=10 --wrap 'echo $CUDA_VISIBLE_DEVICES >>seen; {GATE}'"));
+    cluster.submit(&format!("-a 1-5 -G1 --mem=10 --wrap 'echo $SLURM_JOB_GPUS >>seen; {GATE}'"));
     cluster.wait_for("sort seen | xargs", "0 1 2 3");
     assert_eq!(cluster.ok("squeue -h -t PD -o '%K %r'"), "5 Resources");
     cluster.open_gate();

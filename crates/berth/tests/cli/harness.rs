@@ -184,6 +184,7 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         self.open_gate();
         self.run("scancel --me -s KILL; for _ in {1..200}; do [ -z \"$(squeue -h)\" ] && break; sleep 0.01; done");
+        berth_agent::discard_cells(&self.state_dir());
         (0..self.daemons.len()).for_each(|daemon| self.kill(daemon));
         if std::thread::panicking() {
             eprintln!("{}", fs::read_to_string(self.dir.path().join("log")).unwrap_or_default());

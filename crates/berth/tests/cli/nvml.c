@@ -1,4 +1,5 @@
-/* Stands in for NVIDIA's management library: four GPUs, listed in the reverse of their bus order. */
+/* Stands in for NVIDIA's management library: four GPUs, listed in the reverse of their bus order.
+ * In bus order their minors are 200, 203, 202 and 201, which no real GPU has. */
 #include <stdint.h>
 #include <stdio.h>
 
@@ -11,6 +12,8 @@ int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 4; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *device) { *device = index + 1; return 0; }
+
+int nvmlDeviceGetMinorNumber(uintptr_t device, unsigned *minor) { *minor = 200 + device % 4; return 0; }
 
 int nvmlDeviceGetName(uintptr_t device, char *name, unsigned size) {
     snprintf(name, size, "%s", device == 4 ? "NVIDIA GeForce RTX 4070 Ti" : "NVIDIA A100-SXM4-80GB");
