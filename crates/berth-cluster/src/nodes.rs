@@ -100,6 +100,19 @@ impl Cluster {
         self.change_node(node, |status| status.connected = false);
     }
 
+    pub fn silent_nodes_with_jobs(&self) -> impl Iterator<Item = &NodeName> {
+        let silent = self.nodes.iter().filter(|(_, status)| !status.connected).map(|(name, _)| name);
+        silent.filter(|name| self.jobs.on_node(name).next().is_some())
+    }
+
+    /// Whatever ran on the node when the fencing began is dead. If it has come back since, its hello has said more.
+    pub fn node_fenced(&mut self, node: &NodeName, began: Timestamp, now: Timestamp) {
+        let is_silent = self.nodes.get(node).is_some_and(|status| !status.connected);
+        if is_silent && self.jobs.on_node(node).all(|job| job.started <= Some(began)) {
+            self.evict(node, &format!("{node} went silent and was fenced"), true, now);
+        }
+    }
+
     /// Says whether the load can affect what starts.
     pub fn node_load(&mut self, node: &NodeName, load: f32) -> bool {
         let site = self.scheduler.site();

@@ -95,7 +95,11 @@ fn access(file: &schema::File) -> Result<Access, Fault> {
     if let Some(timeout) = &file.slurmd_timeout {
         check!(timeout.get_ref().0.0.seconds() >= 1, timeout, "slurmd_timeout is at least 1 second");
     }
+    if let Some(program) = &file.fence_program {
+        check!(program.get_ref().is_absolute(), program, "give fence_program with its whole path");
+    }
     Ok(Access {
+        fence_program: file.fence_program.clone().map(Spanned::into_inner),
         listen: file.listen.unwrap_or(default.listen),
         node_timeout: file.slurmd_timeout.as_ref().map_or(default.node_timeout, |timeout| timeout.get_ref().0.0),
         admin_hosts: file

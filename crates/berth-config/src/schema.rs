@@ -37,6 +37,7 @@ pub struct File {
     pub def_cpu_per_gpu: Option<NonZeroU32>,
     pub listen: Option<std::net::SocketAddr>,
     pub slurmd_timeout: Option<Spanned<Text<Seconds>>>,
+    pub fence_program: Option<Spanned<std::path::PathBuf>>,
     pub admin_hosts: Option<Text<Hosts>>,
     #[serde(default)]
     pub admins: Text<Words>,

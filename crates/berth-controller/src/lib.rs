@@ -2,6 +2,7 @@
 
 mod agents;
 mod callers;
+mod fencing;
 mod leases;
 mod links;
 mod listing;
@@ -56,6 +57,7 @@ pub fn start(
     let network = authority.as_ref().map(|authority| network::listen(authority, &access)).transpose()?;
     let (writer, failure) = writer::spawn(Cluster::new(config, stored, now()), store, config_file)?;
 
+    tokio::spawn(fencing::run(writer.clone()));
     let callers = Arc::new(callers::Callers::new(authority));
     let for_commands =
         socket::listen(dir, socket::FOR_COMMANDS, if callers.serves_everyone() { 0o666 } else { 0o600 })?;

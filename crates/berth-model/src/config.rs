@@ -33,6 +33,8 @@ pub struct Access {
     pub listen: std::net::SocketAddr,
     /// A node that has been silent for this long gets no new work.
     pub node_timeout: Span,
+    /// Given a silent node's name, it succeeds only if nothing runs there any more.
+    pub fence_program: Option<std::path::PathBuf>,
     /// The nodes from which root, admins and operators are believed, beside the controller's own machine.
     pub admin_hosts: Vec<String>,
     pub admins: Vec<String>,
@@ -51,7 +53,7 @@ impl Default for Access {
     fn default() -> Self {
         let (admin_hosts, admins, operators) = Default::default();
         let (listen, node_timeout) = (([0, 0, 0, 0], 6820).into(), Span::from_seconds(30));
-        Self { listen, node_timeout, admin_hosts, admins, operators, rate: 2000, burst: 20_000 }
+        Self { listen, node_timeout, fence_program: None, admin_hosts, admins, operators, rate: 2000, burst: 20_000 }
     }
 }
 

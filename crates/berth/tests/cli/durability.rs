@@ -76,6 +76,22 @@ fn a_silent_node_keeps_its_job_and_why_says_so() {
 }
 
 #[test]
+fn a_silent_nodes_job_is_requeued_only_once_the_node_is_fenced() {
+    let mut cluster = Cluster::stopped("");
+    cluster.write("berth.toml", format!("slurmd_timeout = 1\nfence_program = {:?}\n{WIDE}", cluster.path("fence")));
+    cluster.write("fence", "#!/bin/sh\necho $1 >>tried; [ -e may ] && kill -9 $(cat pids)");
+    cluster.start(CONTROLLER);
+    let agent = cluster.start(AGENT);
+    cluster.wait_for_nodes();
+    let job = cluster.ok("chmod +x fence; sbatch --parsable --wrap 'echo $PPID $$ >new; mv new pids; exec sleep 600'");
+    cluster.wait_for_file("pids");
+    cluster.kill(agent);
+    cluster.wait_for("head -2 tried | xargs; squeue -h -o %T", "w1 w1\nRUNNING");
+    cluster.write("may", "");
+    cluster.wait_for_state(&job, "PENDING");
+}
+
+#[test]
 fn srun_and_its_allocation_outlast_a_restart() {
     let mut cluster = Cluster::emulating(WIDE);
     cluster.write("work.sh", format!("srun sh -c 'touch ready; {GATE}; echo first'; srun echo second; exit 3"));
