@@ -76,12 +76,16 @@ impl Service {
         let plan = if is_pending { self.planner.plan(snapshot.clone()).await.plan } else { Arc::default() };
         aside(move || {
             let cluster = &snapshot.cluster;
-            let live = cluster.named(&reference).sorted_by_key(|job| job.state).take(MOST);
+            let live = cluster.named(&reference).sorted_by_key(|job| job.state).take(MOST + 1);
             let mut items = live.map(|job| cluster.explain(job, &plan, now())).collect_vec();
             if items.is_empty() {
                 let worst_first =
                     history.ended(&reference)?.into_iter().sorted_by_key(|job| job.state == JobState::Completed);
-                items.extend(worst_first.take(MOST).map(|job| explain_ended(&job)));
+                items.extend(worst_first.take(MOST + 1).map(|job| explain_ended(&job)));
+            }
+            if let Some(more) = items.get_mut(MOST) {
+                let summary = format!("Any further tasks are left out. Ask about one as in: berth why {}", more.job);
+                more.summary = format!("{} {summary}", more.summary);
             }
             if items.is_empty() {
                 Err(Refusal::unknown_job(reference.id))

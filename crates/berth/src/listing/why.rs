@@ -58,7 +58,10 @@ fn print(out: &mut Output, explanation: &Explanation) -> io::Result<()> {
     for (partition, findings) in &findings.iter().chunk_by(|finding| &finding.partition) {
         writeln!(out, "\nIn partition {partition}:")?;
         for finding in findings {
-            writeln!(out, "  {}: {}", counted(finding.nodes, "node"), printable(&finding.cause))?;
+            match finding.nodes {
+                0 => writeln!(out, "  {}", printable(&finding.cause))?,
+                nodes => writeln!(out, "  {}: {}", counted(nodes, "node"), printable(&finding.cause))?,
+            }
         }
     }
     if !waits_for.is_empty() || planned.is_some() {
