@@ -91,6 +91,9 @@ impl<'a> Host<'a> {
         );
         let (launcher, mut process) = launcher::Launcher::start(dir, lock).context("cannot start the launcher")?;
         let mut left_behind = spool.claims()?;
+        if let Some(other) = left_behind.keys().find(|other| nodes.iter().all(|(name, _)| name != *other)) {
+            anyhow::bail!("this machine still has jobs as node {other}: keep that name until they have ended");
+        }
         let has_gpus = nodes.iter().any(|(_, hardware)| !hardware.gpus.is_empty());
         let launcher_id = process.id().context("the launcher has ended")?;
         let isolation = Arc::new(isolation::Isolation::start(dir, launcher_id, reports_load, has_gpus).await?);

@@ -190,14 +190,21 @@ impl Node {
     fn attend(&mut self, key: StepKey, socket: io::Result<std::os::unix::net::UnixStream>) -> &Step {
         let (machine, name, news) = (self.machine.clone(), self.name.clone(), self.news.0.clone());
         let report_absence = move |news: &UnboundedSender<News>, cause: String| {
-            let lost = || StepReport::without_exit(key, Ending::Lost, format!("its supervisor on {name} {cause}"));
+            let (ending, cause) = match machine.spool.slot(&name, key).is_claimed() {
+                true => (Ending::Lost, format!("its supervisor on {name} {cause}")),
+                false => (
+                    Ending::SetupFailed,
+                    "no supervisor could be started: check the disk, memory and process limits".into(),
+                ),
+            };
+            let lost = || StepReport::without_exit(key, ending, cause);
             let _ = news.send(News::Ended(machine.spool.slot(&name, key).saved_report().unwrap_or_else(lost)));
         };
         let (orders, queued) = mpsc::unbounded_channel();
         match socket {
             Ok(socket) => drop(tokio::spawn(async move {
                 if !relay(socket, queued, &news).await.unwrap_or(false) {
-                    report_absence(&news, "was killed, or could not write to the spool".into());
+                    report_absence(&news, "was killed".into());
                 }
             })),
             Err(error) => report_absence(&news, format!("cannot be reached: {error}")),

@@ -107,6 +107,10 @@ impl Slot<'_> {
         socket::at(self.dir, &format!("{}.sock", self.name), UnixListener::bind)
     }
 
+    pub fn is_claimed(&self) -> bool {
+        self.path("sock").exists()
+    }
+
     pub fn connect(&self) -> io::Result<UnixStream> {
         socket::at(self.dir, &format!("{}.sock", self.name), UnixStream::connect)
     }

@@ -33,7 +33,7 @@ pub fn route(program: &mut pb::StepProgram, dir: &Path, node: &str, controller: 
 
     let address =
         if host.contains(':') { format!("[{host}]:{}", origin.port) } else { format!("{host}:{}", origin.port) };
-    program.callback = format!("berth-tunnel-{:032x}", fastrand::u128(..));
+    program.callback = format!("berth-tunnel-{:016x}", getrandom::u64().map_err(io::Error::other)?);
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&program.callback)?)?;
     let mut command = tokio::process::Command::new("/proc/self/exe");
     command.arg0("berth").arg(COMMAND).arg(dir).args([&address, &origin.pin]).current_dir("/").process_group(0);

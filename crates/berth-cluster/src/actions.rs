@@ -68,6 +68,8 @@ impl Cluster {
         for mut job in ended {
             deed.caller.check_owner(&job)?;
             check_requeue(&job)?;
+            let unmet = job.dependency.progress() != berth_model::Progress::Met;
+            require!(!unmet, "job {} ended before its dependency was met: submit it again", job.label());
             let age = self.config.min_job_age;
             let kept = job.ended.is_some_and(|ended| deed.now - ended < age);
             require!(

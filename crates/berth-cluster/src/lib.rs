@@ -14,6 +14,7 @@ mod step_layout;
 mod steps;
 mod submit;
 mod suggest;
+mod troubled_nodes;
 mod update;
 mod views;
 mod why;
@@ -42,6 +43,8 @@ pub struct Cluster {
     site_is_stale: bool,
     /// Something has happened since the last pass that may let a job start.
     needs_pass: bool,
+    /// When to look for nodes that have been set aside for long enough.
+    next_probe: Option<Timestamp>,
     /// Throttled arrays whose queued tasks must be counted again.
     stale_arrays: OrdSet<JobId>,
     /// Starts and ends that dependents have yet to hear of.
@@ -68,6 +71,7 @@ struct NodeStatus {
 impl Cluster {
     pub fn new(config: Config, stored: Stored, now: Timestamp) -> Self {
         let status = |record: NodeRecord| (record.name.clone(), NodeStatus { record, ..NodeStatus::default() });
+        let stored_until = stored.nodes.iter().filter_map(|node| node.drain.as_ref()?.until).min();
         let mut cluster = Self {
             scheduler: Scheduler::new(Site::new(&config, Vec::new(), Vec::new())),
             config: Arc::new(config),
@@ -77,6 +81,7 @@ impl Cluster {
             next_id: stored.next_job_id.unwrap_or(JobId(1)),
             site_is_stale: true,
             needs_pass: true,
+            next_probe: stored_until,
             stale_arrays: OrdSet::new(),
             news: Default::default(),
             ranking: Ranking::default(),

@@ -79,6 +79,7 @@ impl Cluster {
         }
         self.scheduler.dequeue(job.id);
         self.scheduler.vacate(job.id);
+        self.site_is_stale |= job.shares().iter().any(|share| self.has_remnants(&share.node));
         self.needs_pass = true;
         if job.started.is_some() {
             self.ranking.record_run(job.spec.user.uid, job.elapsed(now));
@@ -97,8 +98,21 @@ impl Cluster {
 
     /// Starts the next attempt. One that a node's failure cut short keeps its place in the queue.
     pub(crate) fn queue_again(&mut self, last: Job, now: Timestamp) {
-        let Job { id, spec, array, hold, rank, requested, memory, time_limit, attempt, false_starts, reason, .. } =
-            last;
+        let Job {
+            id,
+            spec,
+            array,
+            hold,
+            rank,
+            requested,
+            memory,
+            time_limit,
+            attempt,
+            false_starts,
+            reason,
+            begin,
+            ..
+        } = last;
         let mut job = Job {
             id,
             spec,
@@ -111,6 +125,7 @@ impl Cluster {
             attempt: attempt + 1,
             false_starts,
             submitted: now,
+            begin,
             ..Job::default()
         };
         let demand = self.demand(&job).ok();

@@ -48,7 +48,7 @@ impl Cluster {
     /// Brings the controller's and the node's ideas of what runs there together.
     pub fn node_connected(&mut self, hello: Hello, now: Timestamp) {
         let Hello { node, hardware, boot_id, running, ended } = hello;
-        let old = self.nodes.get(&node).map(|status| status.record.clone()).unwrap_or_default();
+        let old = self.nodes.entry(node.clone()).or_default().record.clone();
         let same_spool = old.boot_id == boot_id;
         let rebooted = !old.boot_id.is_empty() && old.boot_id.split('/').next() != boot_id.split('/').next();
         let record = NodeRecord { name: node.clone(), detected: Some(hardware), boot_id, ..old.clone() };
@@ -70,6 +70,7 @@ impl Cluster {
             }
         }
         self.check_health(vec![node.clone()], now);
+        self.drop_remnants(&node, |key| !running.contains(&key));
 
         let mut unclaimed: FxHashSet<StepKey> = running.into_iter().filter(|key| key.step != StepId::JOB).collect();
         for job in self.jobs.on_node(&node).cloned().collect_vec() {
@@ -98,19 +99,6 @@ impl Cluster {
     /// Its jobs may well be running still, so they stay as they are.
     pub fn node_disconnected(&mut self, node: &NodeName) {
         self.change_node(node, |status| status.connected = false);
-    }
-
-    pub fn silent_nodes_with_jobs(&self) -> impl Iterator<Item = &NodeName> {
-        let silent = self.nodes.iter().filter(|(_, status)| !status.connected).map(|(name, _)| name);
-        silent.filter(|name| self.jobs.on_node(name).next().is_some())
-    }
-
-    /// Whatever ran on the node when the fencing began is dead. If it has come back since, its hello has said more.
-    pub fn node_fenced(&mut self, node: &NodeName, began: Timestamp, now: Timestamp) {
-        let is_silent = self.nodes.get(node).is_some_and(|status| !status.connected);
-        if is_silent && self.jobs.on_node(node).all(|job| job.started <= Some(began)) {
-            self.evict(node, &format!("{node} went silent and was fenced"), true, now);
-        }
     }
 
     /// Says whether the load can affect what starts.
@@ -142,7 +130,9 @@ impl Cluster {
             self.change_node(&name, |NodeStatus { record, .. }| {
                 record.drain = match (update.state, record.drain.take()) {
                     (Some(NodeCommand::Resume), _) => None,
-                    (Some(_), _) => Some(Drain { reason: reason.clone(), by: caller.user.name.clone(), at: now, down }),
+                    (Some(_), _) => {
+                        Some(Drain { reason: reason.clone(), by: caller.user.name.clone(), at: now, down, until: None })
+                    }
                     (None, drain) => {
                         drain.map(|drain| Drain { reason: update.reason.clone().unwrap_or(drain.reason), ..drain })
                     }
@@ -216,6 +206,7 @@ impl Cluster {
         for (name, status) in &self.nodes {
             self.scheduler.set_condition(name, status.is_in_service(), status.load);
         }
+        self.book_remnants();
         for id in self.jobs.all().map(|job| job.id).collect_vec() {
             match self.jobs.get(id).cloned() {
                 Some(job) if job.state != JobState::Pending => self.scheduler.occupy(&job),
@@ -225,14 +216,8 @@ impl Cluster {
         }
     }
 
-    /// Takes a node that has failed out of service, unless it is out already.
-    pub(crate) fn drain(&mut self, node: &NodeName, reason: String, now: Timestamp) {
-        let drain = Drain { reason, by: "berth".into(), at: now, down: false };
-        self.change_node(node, |status| _ = status.record.drain.get_or_insert(drain));
-    }
-
-    fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut NodeStatus)) {
-        let status = self.nodes.entry(name.clone()).or_default();
+    pub(crate) fn change_node(&mut self, name: &NodeName, change: impl FnOnce(&mut NodeStatus)) {
+        let Some(status) = self.nodes.get_mut(name) else { return };
         let before = status.record.clone();
         change(status);
         self.scheduler.set_condition(name, status.is_in_service(), status.load);
@@ -243,7 +228,7 @@ impl Cluster {
     }
 
     /// Ends or requeues the node's jobs. Unless their processes there are known dead, it waits for them to die.
-    fn evict(&mut self, node: &NodeName, cause: &str, known_dead: bool, now: Timestamp) {
+    pub(crate) fn evict(&mut self, node: &NodeName, cause: &str, known_dead: bool, now: Timestamp) {
         for job in self.jobs.on_node(node).cloned().collect_vec() {
             if let Some(job) = self.jobs.edit(job.id).filter(|job| job.state.is_active()) {
                 self.fail_for_node(job, cause.into(), now);

@@ -24,6 +24,8 @@ impl Cluster {
                 _ => self.terminate(Job { reason: Reason::TimeLimit, ..job }, JobState::Timeout, now),
             }
         }
+        self.probe_if_due(now);
+        self.refresh_site(now);
         self.apply_throttles();
         while std::mem::take(&mut self.needs_pass) {
             let (starts, again) = self.scheduler.starts(now);
@@ -35,7 +37,12 @@ impl Cluster {
 
     /// When `schedule` has something to do even if nothing else happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        self.jobs.next_alarm().map(|alarm| alarm.0).into_iter().chain(self.next_health_check()).min()
+        self.jobs
+            .next_alarm()
+            .map(|alarm| alarm.0)
+            .into_iter()
+            .chain(self.next_health_check().into_iter().chain(self.next_probe).min())
+            .min()
     }
 
     /// Schedules, and tells where the job or one of its tasks started, if it did.

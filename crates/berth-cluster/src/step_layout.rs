@@ -1,6 +1,9 @@
 //! Spreads a step's tasks over its job's nodes.
 
-use berth_model::{GpuSet, Job, NodeShare, Refusal, StepPart, StepRequest, counted, invalid, limits, require};
+use berth_model::{
+    Constraint, GpuSet, Job, Mebibytes, MemoryRequest, NodeShare, NodeSpec, Refusal, Request, StepPart, StepRequest,
+    counted, invalid, limits, require,
+};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -44,6 +47,37 @@ pub fn lay_out(job: &Job, wish: &StepRequest) -> Result<Option<Vec<StepPart>>, R
         Ok(parts) => Ok(Some(parts)),
         Err(_) => attempt(job, wish, &FxHashMap::default()).map(|_| None),
     }
+}
+
+/// A step gets nothing beyond what its job has.
+pub fn check_node(job: &Job, request: &Request, part: &StepPart, node: &NodeSpec) -> Result<(), Refusal> {
+    let (name, hardware) = (&node.name, &node.hardware);
+    let memory = job.shares().iter().find(|share| share.node == *name).map_or(0, |share| share.memory.0);
+    let tasks_cpus = part.ranks.len() as u64 * u64::from(request.cpus_per_task.unwrap_or(1));
+    let asked = request.memory.map_or(0, |asked| match asked {
+        MemoryRequest::PerNode(size) => size.0,
+        MemoryRequest::PerCpu(size) => size.0.saturating_mul(tasks_cpus),
+        MemoryRequest::PerGpu(size) => size.0.saturating_mul(part.gpus.len().into()),
+    });
+    require!(asked <= memory, "Memory specification can not be satisfied: the job has {} on {name}", Mebibytes(memory));
+    let model = request.gpu_model.as_deref();
+    let other_gpus = part.gpus.without(hardware.gpus_matching(model));
+    require!(
+        model.is_none() || other_gpus.is_empty(),
+        "the job's GPUs on {name} are not all of type {}",
+        model.unwrap_or_default()
+    );
+    for wanted in &request.consumables {
+        let held =
+            job.spec.request.consumables.iter().any(|held| held.name == wanted.name && held.count >= wanted.count);
+        require!(held, "the job does not have {wanted}");
+    }
+    let constraint = request.constraint.as_deref().map(str::parse::<Constraint>).transpose()?;
+    require!(
+        constraint.is_none_or(|constraint| constraint.admits(&node.features)),
+        "{name} lacks the features: choose nodes with --nodelist"
+    );
+    Ok(())
 }
 
 fn attempt(job: &Job, wish: &StepRequest, held: &FxHashMap<&str, (u32, GpuSet)>) -> Result<Vec<StepPart>, Refusal> {
@@ -117,7 +151,7 @@ fn slot<'a>(share: &'a NodeShare, wish: &StepRequest, (held_cpus, held_gpus): (u
     let by_cpus = cpus / request.cpus_per_task.unwrap_or(1);
     let by_gpus = match request.gpus_per_node.or(request.gpus.map(|_| 1)) {
         Some(least) if gpus.len() < least => 0,
-        _ => request.gpus_per_task.map_or(u32::MAX, |each| gpus.len() / each),
+        _ => request.gpus_per_task.map_or(u32::MAX, |each| request.gpus_per_node.unwrap_or(gpus.len()) / each),
     };
     let by_cpus = if request.overcommit && by_cpus > 0 { u32::MAX } else { by_cpus };
     Slot { share, gpus, room: by_cpus.min(by_gpus).min(request.tasks_per_node.unwrap_or(u32::MAX)), tasks: 0 }

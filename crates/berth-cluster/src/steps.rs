@@ -32,6 +32,9 @@ impl Cluster {
         let Some(parts) = parts.filter(|parts| parts.iter().all(is_reachable)) else {
             return Err(Refusal { kind: RefusalKind::Busy, message: "Requested nodes are busy".into() });
         };
+        for part in &parts {
+            step_layout::check_node(&job, &wish.request, part, self.scheduler.site().node(&part.node)?)?;
+        }
         let step = Step {
             id: StepId(job.next_step),
             name: wish.name.clone(),
@@ -75,6 +78,7 @@ impl Cluster {
             part: 0,
             control: control(job, step, now),
             kill_wait: self.config.kill_wait,
+            unkillable_after: self.config.unkillable_after,
             cluster_name: self.config.cluster_name.clone(),
             tmp_fs: self.config.tmp_fs.clone(),
             program,
@@ -89,8 +93,9 @@ impl Cluster {
     pub fn step_ended(&mut self, node: &NodeName, report: StepReport, now: Timestamp) {
         self.effects.orders.push((node.clone(), Order::Step(report.key, StepOrder::Forget)));
         if let Some(fault) = scripts::fault(&report).filter(|_| report.key.step == StepId::HEALTH_CHECK) {
-            self.drain(node, fault, now);
+            self.drain(node, fault, false, now);
         }
+        self.drop_remnants(node, |key| key == report.key);
         self.end_part(node, report, now);
     }
 
@@ -127,7 +132,7 @@ impl Cluster {
         }
 
         if let Some(fault) = scripts::fault(&report) {
-            self.drain(node, format!("job {}: {fault}", job.id), now);
+            self.drain(node, format!("job {}: {fault}", job.id), report.ending == Ending::SetupFailed, now);
             if job.state.is_active() && (is_batch || report.key.step == StepId::PROLOG) {
                 return self.start_elsewhere(job, format!("on {node}, {fault}"), now);
             }

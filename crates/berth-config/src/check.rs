@@ -30,6 +30,8 @@ pub fn config(file: schema::File) -> Result<Config, Fault> {
         config.cluster_name = plain_name(name, name.get_ref())?;
     }
     config.kill_wait = file.kill_wait.map_or(config.kill_wait, |value| value.0.0);
+    config.unkillable_after =
+        file.unkillable_step_timeout.map_or(config.unkillable_after, |value| value.0.0.max(berth_model::Span(100)));
     config.min_job_age = file.min_job_age.map_or(config.min_job_age, |value| value.0.0);
     config.detect_gpus = file.gpu_detection.is_none_or(|value| value.0.0);
     config.tmp_fs = path(&file.tmp_fs)?.unwrap_or(config.tmp_fs);

@@ -27,6 +27,23 @@ struct Fault {
     cause: String,
 }
 
+/// Where a daemon reads its config, each time that it does.
+#[derive(Clone)]
+pub enum Source {
+    File(std::path::PathBuf),
+    /// With no such file, the defaults apply.
+    FileIfPresent(std::path::PathBuf),
+}
+
+impl Source {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        match self {
+            Self::FileIfPresent(path) if path.symlink_metadata().is_err() => Ok(Config::default()),
+            Self::File(path) | Self::FileIfPresent(path) => load(path),
+        }
+    }
+}
+
 pub fn load(path: &Path) -> Result<Config, ConfigError> {
     let name = path.display().to_string();
     let refuse = |cause: String| ConfigError { place: name.clone(), cause };

@@ -18,6 +18,7 @@ pub type Period = Option<Spanned<Text<Seconds>>>;
 pub struct File {
     pub cluster_name: Option<Spanned<String>>,
     pub kill_wait: Option<Text<Seconds>>,
+    pub unkillable_step_timeout: Option<Text<Seconds>>,
     pub min_job_age: Option<Text<Seconds>>,
     pub gpu_detection: Option<Text<Switch>>,
     pub tmp_fs: Path,

@@ -22,6 +22,7 @@ pub struct Service {
 fn hear(writer: &mut Writer, node: &NodeName, news: News) {
     match news {
         News::Ended(report) => writer.cluster.step_ended(node, report, writer.now),
+        News::Stuck(report) => writer.cluster.step_is_stuck(node, report, writer.now),
         News::Usage(key, usage) => drop(writer.links.usage.send((key, usage))),
         News::Load(load) => drop(writer.cluster.node_load(node, load)),
         News::Hello(_) => tracing::warn!("{node} said hello twice"),
@@ -118,9 +119,12 @@ impl Agents for Service {
 
     async fn join(&self, request: Request<pb::JoinRequest>) -> Result<Response<pb::Welcome>, Status> {
         let pb::JoinRequest { token, name, login, public_key } = request.into_inner();
+        let is_admin_host = self.writer.snapshot().cluster.config().access.admin_hosts.contains(&name);
         let member = Member { name, is_login: login };
-        let welcome =
-            self.welcome(&member, self.callers.authority().map_err(to_status)?.enrol(&token, &member, &public_key))?;
+        let welcome = self.welcome(
+            &member,
+            self.callers.authority().map_err(to_status)?.enrol(&token, &member, &public_key, is_admin_host),
+        )?;
         tracing::info!("{} has joined", member.name);
         Ok(welcome)
     }

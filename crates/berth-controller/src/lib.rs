@@ -15,7 +15,7 @@ mod writer;
 
 use std::fs::{File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail};
 use berth_cluster::Cluster;
@@ -39,7 +39,7 @@ fn now() -> Timestamp {
 pub fn start(
     dir: &Path,
     config: Config,
-    config_file: Option<PathBuf>,
+    config_source: berth_config::Source,
 ) -> anyhow::Result<(Handle, impl Future<Output = anyhow::Result<()>> + use<>)> {
     let lock =
         File::create(dir.join("controller.lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
@@ -55,7 +55,7 @@ pub fn start(
     let (access, authority) =
         (config.access.clone(), berth_trust::is_networked(dir).then(|| Authority::open(dir)).transpose()?);
     let network = authority.as_ref().map(|authority| network::listen(authority, &access)).transpose()?;
-    let (writer, failure) = writer::spawn(Cluster::new(config, stored, now()), store, config_file)?;
+    let (writer, failure) = writer::spawn(Cluster::new(config, stored, now()), store, config_source)?;
 
     tokio::spawn(fencing::run(writer.clone()));
     let callers = Arc::new(callers::Callers::new(authority));

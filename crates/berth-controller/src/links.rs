@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use berth_model::{
-    BatchFiles, Context, Launch, NodeName, Order, Refusal, StepId, StepKey, StepProgram, Usage, invalid,
+    BatchFiles, Context, Ending, Launch, NodeName, Order, Refusal, StepId, StepKey, StepProgram, StepReport, Usage,
+    invalid,
 };
 use berth_proto::{Message, Wire, pb};
 use berth_store::Reader;
@@ -29,21 +30,27 @@ impl Default for Links {
 
 impl Links {
     /// Orders for a silent node are dropped. Reconciling makes up for them when it is back.
-    pub fn send(&mut self, orders: Vec<(NodeName, Order)>, store: &Reader) -> Result<(), Refusal> {
+    /// It gives a report for each step whose files cannot be read.
+    pub fn send(&mut self, orders: Vec<(NodeName, Order)>, store: &Reader) -> Vec<(NodeName, StepReport)> {
+        let mut failures = Vec::new();
         for (node, mut order) in orders {
-            if let Order::Launch(launch) = &mut order {
-                self.add_files(launch, store)?;
-            }
-            if let Some(link) = self.nodes.get(&node) {
+            if let Order::Launch(launch) = &mut order
+                && let Err(cause) = self.add_files(launch, store)
+            {
+                failures.push((
+                    node,
+                    StepReport::without_exit(launch.job.key(launch.step.id), Ending::LaunchFailed, cause.message),
+                ));
+            } else if let Some(link) = self.nodes.get(&node) {
                 let _ = link.send(Ok(order.pack()));
             }
         }
-        Ok(())
+        failures
     }
 
     fn add_files(&mut self, launch: &mut Launch, store: &Reader) -> Result<(), Refusal> {
         let Some(files) = launch.job.spec.batch.filter(|_| launch.step.id == StepId::BATCH) else { return Ok(()) };
-        let read = |id| store.blob(id)?.ok_or_else(|| invalid!("job {} has lost its files", launch.job.id));
+        let read = |id| store.blob(id)?.ok_or_else(|| invalid!("its script is no longer kept"));
         let (_, script, program) = match self.last_files.take().filter(|last| last.0 == files) {
             Some(last) => self.last_files.insert(last),
             None => {

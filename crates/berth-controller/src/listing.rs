@@ -37,7 +37,8 @@ pub async fn measure(
     let mut answers = writer
         .ask(|writer| {
             let answers = writer.links.usage.subscribe();
-            writer.links.send(orders, &writer.history).map(|()| answers)
+            writer.links.send(orders, &writer.history);
+            Ok(answers)
         })
         .await?;
     let collect = async {

@@ -244,7 +244,10 @@ impl Controller for Service {
             self.callers.authority()?.revoke(&name).map_err(|error| invalid!("{error}"))?;
             let farewell = to_status(Refusal::denied(format!("node {name} has been revoked: it must join again")));
             self.writer
-                .ask(move |writer| Ok(writer.links.nodes.get(&*name).map(|link| link.send(Err(farewell)).is_ok())))
+                .ask(move |writer| {
+                    writer.cluster.forget_node(&name.as_str().into());
+                    Ok(writer.links.nodes.get(&*name).map(|link| link.send(Err(farewell)).is_ok()))
+                })
                 .await?;
             Ok(pb::Nothing {})
         })

@@ -50,14 +50,14 @@ pub struct Snapshot {
 #[derive(Clone)]
 pub struct Handle {
     events: mpsc::Sender<Event>,
-    config_file: Option<std::path::PathBuf>,
+    config_source: berth_config::Source,
     pub(crate) snapshots: watch::Receiver<Arc<Snapshot>>,
 }
 
 pub fn spawn(
     cluster: Cluster,
     store: Store,
-    config_file: Option<std::path::PathBuf>,
+    config_source: berth_config::Source,
 ) -> anyhow::Result<(Handle, oneshot::Receiver<anyhow::Error>)> {
     let (passes, commits) = Default::default();
     let first = Snapshot { cluster: cluster.clone(), version: 0, next_job_id: JobId(u32::MAX), passes, commits };
@@ -69,20 +69,25 @@ pub fn spawn(
     std::thread::Builder::new()
         .name("writer".into())
         .spawn(move || writer.run(&inbox, &publisher).map_err(|error| fail.send(error)))?;
-    Ok((Handle { events, config_file, snapshots }, failure))
+    Ok((Handle { events, config_source, snapshots }, failure))
 }
 
 impl Writer {
     fn run(mut self, inbox: &mpsc::Receiver<Event>, publisher: &watch::Sender<Arc<Snapshot>>) -> anyhow::Result<()> {
         let Snapshot { mut version, mut next_job_id, mut passes, mut commits, .. } = **publisher.borrow();
+        let mut unlaunched = Vec::new();
         loop {
             let alarm =
                 self.cluster.next_alarm().into_iter().chain(self.leases.next_expiry()).fold(self.next_sweep, Ord::min);
-            let first = match inbox.recv_timeout((alarm - now()).duration()) {
+            let wait = if unlaunched.is_empty() { alarm - now() } else { Span::ZERO };
+            let first = match inbox.recv_timeout(wait.duration()) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
             };
             self.now = now();
+            for (node, report) in unlaunched {
+                self.cluster.step_ended(&node, report, self.now);
+            }
             let events = first.into_iter().chain(inbox.try_iter().take(LARGEST_BATCH));
             let replies: Vec<Reply> = events.map(|event| event(&mut self)).collect();
             self.tidy().context("cannot read the store")?;
@@ -108,7 +113,7 @@ impl Writer {
                 passes,
                 commits,
             }));
-            self.links.send(effects.orders, &self.history).context("cannot read a job's script")?;
+            unlaunched = self.links.send(effects.orders, &self.history);
             replies.into_iter().for_each(|reply| reply());
             self.watchers.tell(&effects.changes, &self.cluster, &self.history);
             drop(old);
@@ -160,6 +165,11 @@ impl Handle {
         }));
     }
 
+    pub fn live_jobs(&self) -> u64 {
+        let counts = self.snapshot().cluster.statistics();
+        counts.pending + counts.running
+    }
+
     /// Returns once the event loop has been round.
     pub async fn ping(&self) -> Result<(), Refusal> {
         self.ask(|_| Ok(())).await
@@ -167,10 +177,8 @@ impl Handle {
 
     /// Reads the config again. If it is faulty, the old one stays.
     pub async fn reconfigure(&self) -> Result<(), Refusal> {
-        let config = self.config_file.as_deref().map(berth_config::load).transpose();
-        let config = config
-            .map_err(|error| berth_model::invalid!("{error}. The old config stays in force"))?
-            .unwrap_or_default();
+        let config = self.config_source.load();
+        let config = config.map_err(|error| berth_model::invalid!("{error}. The old config stays in force"))?;
         self.ask(move |writer| {
             let (old, new) = (&writer.cluster.config().access, &config.access);
             let same = (old.listen, old.node_timeout) == (new.listen, new.node_timeout);

@@ -9,6 +9,8 @@ use crate::{Amount, Gpu, Hardware, Mebibytes, MemoryRequest, NodeName, Sharing, 
 pub struct Config {
     pub cluster_name: String,
     pub kill_wait: Span,
+    /// From KILL until a process counts as unkillable.
+    pub unkillable_after: Span,
     /// How long an ended job stays in `squeue -t all` and can be requeued.
     pub min_job_age: Span,
     pub detect_gpus: bool,
@@ -145,6 +147,7 @@ impl Default for Config {
         Self {
             cluster_name: "berth".into(),
             kill_wait: Span::from_seconds(30),
+            unkillable_after: Span::from_seconds(60),
             min_job_age: Span::from_seconds(300),
             detect_gpus: true,
             tmp_fs: "/tmp".into(),

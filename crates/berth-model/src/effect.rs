@@ -71,6 +71,7 @@ pub struct Launch {
     pub part: u32,
     pub control: Control,
     pub kill_wait: Span,
+    pub unkillable_after: Span,
     pub cluster_name: String,
     pub tmp_fs: PathBuf,
     /// For a batch step, the controller adds the script and the context from the store.
@@ -83,6 +84,8 @@ pub struct Launch {
 pub enum News {
     Hello(Hello),
     Ended(StepReport),
+    /// It has ended, except for a process that KILL does not end. `Ended` follows if that ever goes.
+    Stuck(StepReport),
     Usage(StepKey, Usage),
     Load(f32),
 }

@@ -50,6 +50,14 @@ pub struct NodeRecord {
     /// Set by scontrol, until the config is next read by `scontrol reconfigure`.
     pub features: Option<Vec<String>>,
     pub weight: Option<u32>,
+    pub remnants: Vec<Remnant>,
+}
+
+/// A step that has ended but for a process that cannot be killed. It keeps its job's share of the node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remnant {
+    pub key: crate::StepKey,
+    pub share: crate::NodeShare,
 }
 
 /// An admin took the node out of service.
@@ -60,6 +68,8 @@ pub struct Drain {
     pub at: Timestamp,
     /// The admin also declared its jobs dead.
     pub down: bool,
+    /// When berth lifts a drain of its own, to try the node again.
+    pub until: Option<Timestamp>,
 }
 
 impl Hardware {

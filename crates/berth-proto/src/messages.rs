@@ -107,7 +107,7 @@ unions! {
     JobAction in job_action: [Cancel Release Requeue RequeueHold Suspend Resume Top] [Signal Hold Update Finish] [];
     StepOrder in step_order: [Measure Forget] [Control Signal SignalShell] [];
     Order in order: [] [Launch] [Step];
-    News in news: [] [Hello Ended Load] [Usage];
+    News in news: [] [Hello Ended Stuck Load] [Usage];
 }
 
 structs! {
@@ -146,8 +146,9 @@ structs! {
         cancelled_by cause;
     Gpu: model uuid minor memory;
     Hardware: cpus sockets threads_per_core memory gpus;
-    Drain: reason by at down;
-    NodeRecord: name detected boot_id drain features weight;
+    Drain: reason by at down until;
+    Remnant: key share;
+    NodeRecord: name detected boot_id drain features weight remnants;
     PartitionUpdate: name state default max_time default_time max_nodes nodes;
 
     Submission: components array dependency hold begin;
@@ -178,7 +179,7 @@ structs! {
     Statistics: since submitted started completed cancelled failed pending running passes commits plans last_plan_depth;
 
     Control: job_time_left suspended terminate;
-    Launch: job components step part control kill_wait cluster_name tmp_fs program script;
+    Launch: job components step part control kill_wait unkillable_after cluster_name tmp_fs program script;
     StepReport: key ending exit usage ran_for cause;
     Hello: node hardware boot_id running ended;
 }

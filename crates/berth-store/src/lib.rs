@@ -146,7 +146,9 @@ impl Store {
         }
         for (id, job) in latest {
             edits.insert(keys::live(id), (!job.state.has_ended()).then(|| job.to_bytes()));
-            self.blobs.extend(job.spec.batch.iter().flat_map(|files| [(files.script, now), (files.context, now)]));
+            for blob in job.spec.batch.iter().flat_map(|files| [files.script, files.context]) {
+                self.blobs.entry(blob).and_modify(|used| *used = now);
+            }
         }
         if edits.is_empty() {
             return Ok(false);

@@ -81,17 +81,27 @@ impl Authority {
         Acceptor::new(vec![own.signed_by(&key, &self.issuer)?.der().clone(), authority.clone()], &key, &authority, true)
     }
 
-    pub fn token(&self, lasts: Duration) -> Token {
+    /// For any node but an admin host, or for the one that is named.
+    pub fn token(&self, lasts: Duration, name: Option<&str>) -> Token {
         let expiry = (since_epoch() + lasts).as_secs();
-        Token { authority: self.pin, expiry, seal: self.seal(expiry) }
+        Token { authority: self.pin, expiry, seal: self.seal(expiry, name) }
     }
 
     /// Puts a node on the roll, and gives its certificate.
-    pub fn enrol(&self, token: &str, member: &Member, public_key: &[u8]) -> anyhow::Result<String> {
+    pub fn enrol(
+        &self,
+        token: &str,
+        member: &Member,
+        public_key: &[u8],
+        is_admin_host: bool,
+    ) -> anyhow::Result<String> {
         let (token, name) = (token.parse::<Token>()?, &member.name);
+        let is_own = token.seal == self.seal(token.expiry, Some(name));
+        let is_valid = is_own || token.seal == self.seal(token.expiry, None);
+        ensure!(is_valid, "the token is not one of this cluster's, or is for another node: get one with `berth token`");
         ensure!(
-            token.seal == self.seal(token.expiry),
-            "the token is not one of this cluster's: get one with `berth token`"
+            is_own || !is_admin_host,
+            "{name} is in admin_hosts, and needs its own token: berth token --name {name}"
         );
         ensure!(since_epoch().as_secs() < token.expiry, "the token has expired: get a new one with `berth token`");
         let (path, entry) = (self.entry_path(name)?, entry(public_key, member.is_login));
@@ -127,10 +137,10 @@ impl Authority {
         Ok(node.signed_by(key, &self.issuer)?)
     }
 
-    fn seal(&self, expiry: u64) -> blake3::Hash {
+    fn seal(&self, expiry: u64, name: Option<&str>) -> blake3::Hash {
         blake3::keyed_hash(
             &blake3::derive_key("berth join token", self.issuer.key().serialized_der()),
-            &expiry.to_be_bytes(),
+            &[&expiry.to_be_bytes(), name.unwrap_or_default().as_bytes()].concat(),
         )
     }
 

@@ -39,6 +39,9 @@ pub struct TokenOptions {
     /// How long nodes can join with it, spelled as a time limit
     #[arg(long, value_name = "TIME", default_value = "1:00:00")]
     lasts: Span,
+    /// Only for this node. An admin host needs such a token
+    #[arg(long)]
+    name: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -106,8 +109,10 @@ pub fn init(place: Place) -> anyhow::Result<()> {
         std::os::unix::fs::symlink(&config, dir.join(CONFIG))?;
     }
     hand_over(&dir)?;
-    let (port, token) =
-        (berth_config::load(&config)?.access.listen.port(), Authority::open(&dir)?.token(Duration::from_secs(3600)));
+    let (port, token) = (
+        berth_config::load(&config)?.access.listen.port(),
+        Authority::open(&dir)?.token(Duration::from_secs(3600), None),
+    );
     eprintln!(
         "The cluster's config is {}. Start the controller, and within an hour run this on each node:",
         config.display()
@@ -116,10 +121,10 @@ pub fn init(place: Place) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn token(TokenOptions { place, lasts }: TokenOptions) -> anyhow::Result<()> {
+pub fn token(TokenOptions { place, lasts, name }: TokenOptions) -> anyhow::Result<()> {
     let authority =
         Authority::open(&place.dir()).context("run this as root on the controller's machine, after `berth init`")?;
-    println!("{}", authority.token(lasts.finite().context("a token must expire")?.duration()));
+    println!("{}", authority.token(lasts.finite().context("a token must expire")?.duration(), name.as_deref()));
     Ok(())
 }
 

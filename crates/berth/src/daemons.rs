@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use berth_config::Source;
 use berth_controller::Handle;
 use berth_model::{Config, Hardware, NodeName, counted, suggestion};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -39,7 +40,7 @@ pub struct AgentOptions {
 pub struct Daemon {
     pub dir: PathBuf,
     pub config: Config,
-    pub config_file: Option<PathBuf>,
+    pub config_source: Source,
 }
 
 /// In the state directory.
@@ -62,8 +63,9 @@ impl Daemon {
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).finish();
         tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(logger, own))?;
         let dir = std::path::absolute(options.dir.unwrap_or_else(connection::own_dir))?;
-        let config_file = options.config.or(Some(dir.join(CONFIG)).filter(|file| file.symlink_metadata().is_ok()));
-        let config = config_file.as_deref().map(berth_config::load).transpose()?.unwrap_or_default();
+        let given = options.config.map(std::path::absolute).transpose()?;
+        let config_source = given.map_or(Source::FileIfPresent(dir.join(CONFIG)), Source::File);
+        let config = config_source.load()?;
         let mode = if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 };
         make_dir(&dir, mode)?;
         make_dir(&dir.join("bin"), 0o755)?;
@@ -71,7 +73,7 @@ impl Daemon {
         // Each running step and each waiting command is an open socket.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        Ok(Self { dir, config, config_file: config_file.map(std::path::absolute).transpose()? })
+        Ok(Self { dir, config, config_source })
     }
 
     /// The nodes that this machine is.
@@ -152,9 +154,9 @@ pub fn controller(mut options: Common) -> anyhow::Result<()> {
     let is_set_up =
         std::env::var_os("BERTH_DIR").is_none() && berth_trust::is_networked(connection::CONTROLLER_DIR.as_ref());
     options.dir = options.dir.or(is_set_up.then(|| connection::CONTROLLER_DIR.into()));
-    let Daemon { dir, config, config_file } = Daemon::prepare(options)?;
+    let Daemon { dir, config, config_source } = Daemon::prepare(options)?;
     block_on(async {
-        let (controller, serve) = berth_controller::start(&dir, config, config_file)?;
+        let (controller, serve) = berth_controller::start(&dir, config, config_source)?;
         tracing::info!("the controller is up in {}", dir.display());
         let work = async {
             tokio::try_join!(

@@ -38,7 +38,7 @@ pub fn run(Options { daemon: AgentOptions { mut common, emulate }, command }: Op
     let daemon = Daemon::prepare(common)?;
     let (nodes, dir) = (daemon.nodes(emulate)?, &daemon.dir);
     block_on(async {
-        let (controller, serve) = berth_controller::start(dir, daemon.config.clone(), daemon.config_file.clone())?;
+        let (controller, serve) = berth_controller::start(dir, daemon.config.clone(), daemon.config_source.clone())?;
         let count = nodes.len();
         let reconfigure = command.is_empty().then(|| reconfigure_on_hangup(&controller)).transpose()?;
         let session = async {
@@ -84,18 +84,21 @@ async fn run_command(dir: &Path, words: &[OsString], (soft, hard): (u64, u64)) -
 }
 
 async fn end_jobs(controller: &Handle, dir: &Path, kill_wait: Span) -> anyhow::Result<()> {
-    let mut client = Client::connect(dir).await?;
-    let left = client.statistics().await.map(|statistics| statistics.pending + statistics.running)?;
+    let (mut client, left) = (Client::connect(dir).await?, controller.live_jobs());
     if left > 0 {
-        tracing::warn!(
-            "ending {} that had not finished, because the state is temporary. Give --dir to keep jobs",
-            counted(left, "job")
-        );
-        client.act(&JobFilter::default(), &JobAction::Cancel).await?;
-        let gone = controller.wait_until(|cluster| cluster.statistics().running == 0);
-        tokio::time::timeout((kill_wait + Span::from_seconds(10)).duration(), gone)
-            .await
-            .context("some processes could not be killed")?;
+        let jobs = counted(left, "job");
+        tracing::warn!("ending {jobs} that had not finished, because the state is temporary. Give --dir to keep jobs");
     }
-    Ok(())
+    // Again and again, since a job may submit another as it ends.
+    let cancel = async {
+        while controller.live_jobs() > 0 {
+            client.act(&JobFilter::default(), &JobAction::Cancel).await?;
+            let gone = controller.wait_until(|cluster| cluster.statistics().running == 0);
+            let _ = tokio::time::timeout(Span::from_seconds(1).duration(), gone).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout((kill_wait + Span::from_seconds(60)).duration(), cancel)
+        .await
+        .context("some processes could not be killed")?
 }

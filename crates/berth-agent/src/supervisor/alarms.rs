@@ -18,6 +18,8 @@ pub enum Alarm {
     Kill,
     /// Kills the whole job, once its steps too have had their time.
     Purge,
+    /// KILL has had its time.
+    Stuck,
     Save,
 }
 
@@ -26,6 +28,8 @@ pub struct Alarms {
     /// `--signal`, if it is for this step and has not been sent.
     warning: Option<WarningSignal>,
     lag: Span,
+    /// What is left of the step's own limit, while it is suspended.
+    paused: Option<Duration>,
     /// The job's limit no longer matters, or never did.
     ending: bool,
 }
@@ -40,12 +44,18 @@ impl Alarms {
             .warning
             .filter(|warning| warning.batch == is_batch && warning.lead < launch.control.job_time_left);
         let (lag, ending) = (if is_batch { Span::ZERO } else { STEP_LAG }, launch.step.id.script_name().is_some());
-        let mut alarms = Self { due: Vec::new(), warning, lag, ending };
+        let mut alarms = Self { due: Vec::new(), warning, lag, paused: None, ending };
         launch.step.time_limit.into_iter().for_each(|limit| alarms.set(Alarm::StepLimit, limit.duration()));
         alarms
     }
 
     pub fn follow(&mut self, control: Control) {
+        if control.suspended {
+            let limit = self.due.extract_if(.., |(_, alarm)| matches!(alarm, Alarm::StepLimit)).next();
+            self.paused = self.paused.or(limit.map(|(time, _)| time.saturating_duration_since(Instant::now())));
+        } else if let Some(left) = self.paused.take() {
+            self.set(Alarm::StepLimit, left);
+        }
         self.due.retain(|(_, alarm)| !matches!(alarm, Alarm::Warning(_) | Alarm::JobLimit));
         if let Some(left) = control.job_time_left.finite().filter(|_| !control.suspended && !self.ending) {
             self.warning

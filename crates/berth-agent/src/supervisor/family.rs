@@ -32,6 +32,12 @@ fn descendants() -> Vec<Stat> {
     found
 }
 
+/// When thousands of jobs are cancelled at once, each is slow to die, and a search by each would stop them all.
+pub fn machine_is_swamped() -> bool {
+    let cpus = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as u32;
+    <procfs::LoadAverage as procfs::Current>::current().is_ok_and(|load| load.cur > 2 * cpus + 16)
+}
+
 pub fn usage_of_the_dead() -> Usage {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Usage::default(), |usage| Usage {
         user_time: Span(usage.user_time().num_milliseconds()),

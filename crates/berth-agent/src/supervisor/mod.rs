@@ -51,6 +51,7 @@ struct Supervisor<'a> {
     began: Instant,
     started: bool,
     suspended: bool,
+    kills: u32,
     /// Why the tasks are being stopped.
     stopping: Option<Ending>,
     exit: Exit,
@@ -75,6 +76,8 @@ pub fn run(cluster_dir: &Path, agent: UnixStream) -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     // SAFETY: no handler is installed.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    let signals = SigSet::from(Signal::SIGCHLD) | Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP;
+    signals.thread_block()?;
     let cell = match launch.step.id.script_name() {
         Some(_) => Cell::default(),
         None => spool.slot(&part.node, launch.job.key(StepId::JOB)).cell()?,
@@ -86,7 +89,7 @@ pub fn run(cluster_dir: &Path, agent: UnixStream) -> io::Result<()> {
         cell: &cell,
         earlier_oom_kills: cell.cgroup.oom_kills(),
         listener,
-        children: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+        children: SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
         agent,
         relay: None,
         family: Family::default(),
@@ -94,6 +97,7 @@ pub fn run(cluster_dir: &Path, agent: UnixStream) -> io::Result<()> {
         began: Instant::now(),
         started: false,
         suspended: false,
+        kills: 0,
         stopping: None,
         exit: Exit::default(),
         report: None,
@@ -155,8 +159,9 @@ impl Supervisor<'_> {
             polled => polled?,
         };
         let ready: Vec<bool> = watched.iter().map(|watched| watched.any().unwrap_or(true)).collect();
-        if ready[0] {
-            self.children.read_signal()?;
+        // Anything but a child's end means that the machine is going down.
+        if ready[0] && self.children.read_signal()?.is_some_and(|signal| signal.ssi_signo != Signal::SIGCHLD as u32) {
+            self.stop(Ending::NodeFailed);
         }
         if ready[1] {
             self.agent = Link::new(self.listener.accept()?.0);
@@ -182,7 +187,7 @@ impl Supervisor<'_> {
         if let Err(error) = spawned {
             self.tasks.note_failure(&format!("cannot start a task: {error}"));
             self.exit = Exit { code: 1, signal: 0 };
-            self.stop(Ending::LaunchFailed);
+            self.stop(if self.family.has_tasks() { Ending::LaunchFailed } else { Ending::SetupFailed });
         }
     }
 
@@ -210,16 +215,39 @@ impl Supervisor<'_> {
             Alarm::Warning(warning) => self.family.signal_groups(warning.signal),
             Alarm::JobLimit => self.stop(Ending::JobTimedOut),
             Alarm::StepLimit => self.stop(Ending::StepTimedOut),
+            Alarm::Search if family::machine_is_swamped() => self.alarms.set(Alarm::Search, SEARCH_DELAY),
             Alarm::Search => self.family.terminate_strays(),
+            Alarm::Stuck => {
+                let cause = format!("a process on {} cannot be killed", self.tasks.node());
+                let (ending, usage) = (self.stopping.unwrap_or(Ending::Exited), family::usage_of_the_dead());
+                let report = StepReport {
+                    key: self.key(),
+                    ending,
+                    exit: self.exit,
+                    usage,
+                    ran_for: self.began.elapsed().into(),
+                    cause,
+                };
+                self.agent.send::<pb::News>(&News::Stuck(report).pack());
+                // Again, in case no controller heard.
+                self.alarms.set(Alarm::Stuck, self.launch.unkillable_after.duration());
+            }
             Alarm::Kill => {
                 self.family.signal_everyone(Signal::SIGKILL);
                 // One may have been forked during the search.
-                self.alarms.set(Alarm::Kill, SEARCH_DELAY);
+                self.alarms.set(Alarm::Kill, SEARCH_DELAY * 2u32.pow(self.kills.min(8)));
+                if self.kills == 0 {
+                    self.alarms.set(Alarm::Stuck, self.launch.unkillable_after.duration());
+                }
+                self.kills += 1;
             }
             Alarm::Purge if self.cell.cgroup.kill() => self.alarms.set(Alarm::Purge, SEARCH_DELAY),
             Alarm::Purge => {}
             Alarm::Save => {
-                self.report_is_safe |= self.report.as_ref().is_some_and(|report| self.slot.save_report(report).is_ok());
+                self.report_is_safe |= self.report.as_ref().is_some_and(|report| {
+                    // With the spool gone, there is no one left to tell.
+                    self.slot.save_report(report).err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound)
+                });
                 self.alarms.set(Alarm::Save, SAVE_DELAY);
             }
         }
@@ -229,7 +257,7 @@ impl Supervisor<'_> {
     fn stop(&mut self, why: Ending) {
         if self.stopping.is_some()
             || self.report.is_some()
-            || self.started && !self.family.has_tasks() && why != Ending::LaunchFailed
+            || self.started && !self.family.has_tasks() && why != Ending::SetupFailed
         {
             return;
         }
@@ -244,7 +272,7 @@ impl Supervisor<'_> {
         let (job, step, node) = (self.launch.job.id, self.launch.step.id, self.tasks.node());
         let cause = if matches!(why, Ending::JobTimedOut | Ending::StepTimedOut) { " DUE TO TIME LIMIT" } else { "" };
         match &mut self.relay {
-            _ if why == Ending::LaunchFailed => {}
+            _ if matches!(why, Ending::LaunchFailed | Ending::SetupFailed) => {}
             Some(relay) => relay.notify(format!("*** STEP {job}.{step} ON {node} CANCELLED{cause} ***")),
             None if self.started && step == StepId::BATCH => {
                 let _ = self.tasks.append_to_errors(&format!("*** JOB {job} ON {node} CANCELLED{cause} ***"));
@@ -287,7 +315,9 @@ impl Supervisor<'_> {
         // The count is the whole job's, so a step that succeeded was not the victim.
         let may_be_victim = self.stopping.is_none() && (is_batch || !self.exit.is_success());
         if !failure.is_empty() {
-            (Ending::LaunchFailed, failure)
+            (self.stopping.filter(|&why| why == Ending::SetupFailed).unwrap_or(Ending::LaunchFailed), failure)
+        } else if self.stopping == Some(Ending::NodeFailed) {
+            (Ending::NodeFailed, format!("its supervisor on {} was told to stop", self.tasks.node()))
         } else if may_be_victim && self.cell.cgroup.oom_kills() > self.earlier_oom_kills {
             let cause = self.cell.describe_oom(self.tasks.node(), usage.max_rss_kib);
             if is_batch {

@@ -273,7 +273,14 @@ impl<'a> Tasks<'a> {
         variables.describe_step(job, step, *part as usize);
         let own_gpus = |each: u32| self.part.gpus.iter().skip(index * each as usize).take(each as usize).collect();
         let of_job = job.shares().iter().find(|share| share.node == self.part.node).map(|share| share.gpus);
-        let visible = program.gpus_per_task.map_or(self.part.gpus, own_gpus);
+        let shared_gpu = |tasks: u32| {
+            self.part.gpus.iter().collect_vec().into_iter().cycle().nth(index / tasks as usize).into_iter().collect()
+        };
+        let visible = program
+            .gpus_per_task
+            .map(own_gpus)
+            .or(program.request.tasks_per_gpu.map(shared_gpu))
+            .unwrap_or(self.part.gpus);
         variables.describe_task(rank, index, self.cell.cuda_ordinals(visible, of_job.unwrap_or_default()));
         variables.set("SLURM_TASK_PID", std::process::id());
         variables.set_path("PWD", work_dir);

@@ -9,6 +9,9 @@ use nix::sys::stat::{Mode, umask};
 
 use super::options::Options;
 
+/// What a job sets for its own sruns, and so must not pass to a job that it submits.
+const STEP_DEFAULTS: [&str; 3] = ["SLURM_OVERCOMMIT", "SLURM_DISTRIBUTION", "SLURM_GPU_BIND"];
+
 /// `--export`.
 #[derive(Clone)]
 pub struct Export {
@@ -56,8 +59,10 @@ impl Export {
 }
 
 pub fn capture(options: &Options, arguments: Vec<OsString>) -> Context {
+    let inside_job = std::env::var_os("SLURM_JOB_ID").is_some();
+    let is_parents = |name: &OsStr| describes_a_job(name) || inside_job && STEP_DEFAULTS.iter().any(|own| name == *own);
     let (export, mut environment) = (&options.export, Variables::default());
-    for (name, value) in std::env::vars_os().filter(|(name, _)| !describes_a_job(name)) {
+    for (name, value) in std::env::vars_os().filter(|(name, _)| !is_parents(name)) {
         let wanted = export.all
             || name.as_bytes().starts_with(b"SLURM_")
             || export.listed.iter().any(|listed| OsStr::new(listed) == name);

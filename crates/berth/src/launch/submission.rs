@@ -44,6 +44,11 @@ pub fn request(components: &[Options], name: &str, command: &[OsString]) -> anyh
         command,
         ..first.spec.clone()
     };
+    if common.warning.zip(common.request.time_limit).is_some_and(|(warning, limit)| warning.lead >= limit)
+        && !first.quiet
+    {
+        eprintln!("warning: --signal will not be sent, because its time is before the job's start: raise --time");
+    }
     let spec = |options: &Options| {
         let mut request = options.spec.request.clone();
         request.time_limit = request.time_limit.or(common.request.time_limit);
@@ -53,7 +58,7 @@ pub fn request(components: &[Options], name: &str, command: &[OsString]) -> anyh
     let Options { array, dependency, begin, test_only, .. } = first.clone();
     let hold = components.iter().any(|options| options.hold);
     let submission = Submission { components: components.iter().map(spec).collect(), array, dependency, hold, begin };
-    Ok(SubmitRequest { submission, script: None, context: Context::default(), test_only, key: fastrand::u64(..) })
+    Ok(SubmitRequest { submission, script: None, context: Context::default(), test_only, key: getrandom::u64()? })
 }
 
 /// A call that broke off may have queued the job. Its key makes it safe to ask again.

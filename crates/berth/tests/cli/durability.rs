@@ -124,3 +124,21 @@ fn holds_drains_and_large_scripts_survive_a_restart() {
     cluster.wait_for_state(&job, "COMPLETED");
     assert_eq!(cluster.read("out"), "w2");
 }
+
+/// A process that is frozen in a cgroup v1 freezer cannot be killed.
+#[test]
+fn an_unkillable_process_holds_only_its_jobs_resources_and_only_while_it_lasts() {
+    let cluster = Cluster::emulating(&format!("kill_wait = 0\nunkillable_step_timeout = 0\n{WIDE}"));
+    let Ok(freezer) = tempfile::tempdir_in("/sys/fs/cgroup/freezer").map(tempfile::TempDir::keep) else { return };
+    let freezer = freezer.display();
+    let job =
+        cluster.submit(&format!("-w w1 -c3 --wrap 'echo $$ >{freezer}/cgroup.procs; touch ready; exec sleep 600'"));
+    cluster.wait_for_file("ready");
+    cluster.wait_for(&format!("echo FROZEN >{freezer}/freezer.state; cat {freezer}/freezer.state"), "FROZEN");
+    cluster.ok(&format!("scancel {job}"));
+    cluster.wait_for_state(&job, "CANCELLED");
+    let while_stuck = cluster.run("srun -w w1 true && sinfo -h -n w1 -o %C").out;
+    cluster.wait_for(&format!("echo THAWED >{freezer}/freezer.state; rmdir {freezer}"), "");
+    assert_eq!(while_stuck, "3/29/0/32");
+    cluster.wait_for("sinfo -h -n w1 -o %C", "0/32/0/32");
+}

@@ -117,7 +117,7 @@ impl Cluster {
         let own =
             [self.state_dir().join("bin"), Path::new(BERTH).parent().unwrap().into(), "/usr/bin".into(), "/bin".into()];
         let mut shell = Command::new("bash");
-        shell.args(["-c", script]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        shell.args(["--norc", "-c", script]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         shell.env("PATH", std::env::join_paths(own).unwrap()).env("BERTH_DIR", self.state_dir()).env("TZ", "UTC");
         shell
     }

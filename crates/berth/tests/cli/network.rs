@@ -87,6 +87,7 @@ fn joining_takes_a_live_token_of_this_cluster_and_a_free_name() {
     let token = site.ok("head", "./berth token");
     let (pin, rest) = token.split_once('.').unwrap();
     site.cluster.refuses(&join(&token, "n2"), "n2 has already joined");
+    site.cluster.refuses(&join(&token, "login"), "needs its own token");
     site.cluster.refuses(&join(&token, "../n9"), "not a node's name");
     site.cluster.refuses(&join(&token[..70], "n9"), "not a whole token");
     site.cluster.refuses(&join(&format!("{pin}.9{rest}"), "n9"), "not one of this cluster's");
@@ -102,6 +103,7 @@ fn a_node_that_is_not_listed_joins_with_its_hardware() {
     site.ok("n1", &format!("./berth join 192.0.2.1 {} --name extra --dir extra", site.ok("head", "./berth token")));
     site.cluster.start(&site.on("n1", 0, "exec ./berth agent --dir extra"));
     site.cluster.wait_for(&site.on("login", ANN, "sinfo -h -n extra -o %c"), &site.ok("n1", "nproc"));
+    assert_eq!(site.ok("head", "berth revoke extra; sinfo -h -o %N"), "n[1-3]");
 }
 
 #[test]
@@ -158,6 +160,16 @@ fn a_full_disk_refuses_new_jobs_and_finishes_the_old_ones() {
     site.cluster.open_gate();
     site.cluster.wait_for(&site.on("head", 0, "sacct -anPX -o State | uniq -c | xargs"), "40 COMPLETED");
     site.ok("head", "rm head/filler; sbatch -W -o /dev/null --wrap true");
+}
+
+#[test]
+fn a_node_that_cannot_launch_is_set_aside_and_its_job_runs_elsewhere() {
+    let Some(site) = Site::new("") else { return };
+    site.ok("n1", "mount --bind -o ro n1/spool n1/spool");
+    let submit =
+        r#"sbatch -QW -o out --no-requeue --wrap "printenv SLURMD_NODENAME SLURM_RESTART_COUNT || true"; cat out"#;
+    assert_eq!(site.cluster.ok(&site.on("login", ANN, submit)), "n2");
+    assert_eq!(site.ok("head", "sinfo -h -n n1 -o %T"), "drained");
 }
 
 #[test]

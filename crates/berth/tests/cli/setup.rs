@@ -70,3 +70,18 @@ fn help_man_pages_and_completions_list_the_same_options() {
         assert!(text.contains("--gpus-per-node") && !text.contains("--pty"), "{source}");
     }
 }
+
+#[test]
+fn a_node_cannot_be_renamed_under_its_jobs() {
+    let cluster = Cluster::stopped("node = [{ name = \"renamed\" }]");
+    cluster.ok("berth up --dir own -- sh -c \"sbatch --wrap 'touch ready; until [ -e gate ]; do sleep 0.02; done'; until [ -e ready ]; do sleep 0.01; done\"");
+    cluster.refuses("berth up --dir own --config berth.toml -- true", "still has jobs as node");
+    cluster.open_gate();
+    cluster.wait_for("berth up --dir own -- squeue -h", "");
+}
+
+#[test]
+fn reconfigure_finds_a_config_that_was_not_there_at_the_start() {
+    let script = "berth up -- sh -c 'echo cluster_name = \\\"new\\\" >$BERTH_DIR/berth.toml; scontrol reconfigure; srun printenv SLURM_CLUSTER_NAME'";
+    assert_eq!(Cluster::stopped("").ok(script), "new");
+}

@@ -68,3 +68,19 @@ fn a_suspended_job_is_stopped_and_lends_its_cpus() {
     cluster.ok(&format!("scontrol resume {job}"));
     cluster.wait_for(state, "S");
 }
+
+#[test]
+fn a_requeue_skips_no_dependency_and_no_begin_time() {
+    let cluster = Cluster::small();
+    cluster.ok(
+        "sbatch -b now+1hour --wrap true; sbatch -d afterok:1 --wrap true; scancel 2; scontrol requeue 1; scancel 1",
+    );
+    cluster.refuses("scontrol requeue 2", "before its dependency was met");
+    assert_eq!(cluster.ok("scontrol requeue 1; squeue -h -o %r"), "BeginTime");
+}
+
+#[test]
+fn a_job_is_requeued_when_its_machine_shuts_down() {
+    let script = "--wrap '[ -n \"$SLURM_RESTART_COUNT\" ] && exec echo again; kill $PPID; sleep 600' -e err";
+    assert_eq!(Cluster::small().batch(script), "again");
+}

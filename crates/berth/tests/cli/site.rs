@@ -56,7 +56,8 @@ impl Site {
     }
 
     pub fn join(&self, host: &str) {
-        let (token, login) = (self.ok("head", "./berth token"), if host == "login" { "--login" } else { "" });
+        let (token, login) =
+            (self.ok("head", &format!("./berth token --name {host}")), if host == "login" { "--login" } else { "" });
         self.cluster.wait_for(
             &self.on(host, 0, &format!("./berth join 192.0.2.1 {token} --name {host} {login} >/dev/null")),
             "",

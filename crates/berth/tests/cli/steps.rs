@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 use crate::harness::{Cluster, GATE, wait_until};
 
@@ -119,4 +121,45 @@ fn a_shell_on_a_terminal_takes_keys_resizes_and_steps() {
     converse("\x03", "ready");
     converse("exit 5\n", "exit code 5");
     assert_eq!(srun.wait().unwrap().code(), Some(5));
+}
+
+#[test]
+fn srun_waits_on_streams_that_do_not_block() {
+    let cluster = Cluster::small();
+    let ((mut feed, input), (mut drain, output)) = (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    [&input, &output].into_iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
+    let (input, output) = (OwnedFd::from(input), OwnedFd::from(output));
+    let mut srun =
+        cluster.shell("exec srun sh -c 'touch ready; seq $(cat)'").stdin(input).stdout(output).spawn().unwrap();
+    cluster.wait_for_file("ready");
+    feed.write_all(b"500000").unwrap();
+    drop(feed);
+    let mut lines = String::new();
+    drain.read_to_string(&mut lines).unwrap();
+    assert_eq!((lines.lines().count(), srun.wait().unwrap().code()), (500_000, Some(0)));
+}
+
+#[test]
+fn srun_can_be_stopped_while_its_reader_takes_nothing() {
+    let script = "mkfifo pipe; exec 3<>pipe; srun yes >pipe & head -c1 <&3; kill $!; wait $!";
+    assert_eq!(Cluster::small().run(script).status, Some(143));
+}
+
+#[test]
+fn a_step_gets_the_gpus_that_it_asks_for_and_nothing_that_its_job_lacks() {
+    let cluster = Cluster::small();
+    let gpus = "-l printenv CUDA_VISIBLE_DEVICES | sort | xargs";
+    assert_eq!(cluster.ok(&format!("srun -p gpu -G2 --ntasks-per-gpu=2 {gpus}")), "0: 0 1: 0 2: 1 3: 1");
+    let inside = "salloc -Q -p gpu -n2 --gres=gpu:2 srun";
+    assert_eq!(cluster.ok(&format!("{inside} --gpus=0 {gpus}")), "0: 1:");
+    let refusals = [
+        ("--gres=gpu:v100:1", "not all of type v100"),
+        ("--mem=9G", "the job has 200M"),
+        ("-C old", "lacks the features"),
+        ("--gres=gpu:1 --gpus-per-task=1", "do not fit"),
+        ("--het-group=1", "no component 1"),
+    ];
+    for (options, message) in refusals {
+        cluster.refuses(&format!("{inside} {options} true"), message);
+    }
 }

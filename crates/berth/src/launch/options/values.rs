@@ -39,7 +39,9 @@ pub fn hosts(text: &str) -> Result<Vec<String>, Refusal> {
 pub fn hosts_in_file(path: &str) -> Result<Vec<String>, Refusal> {
     let text = std::fs::read_to_string(path).map_err(|error| invalid!("cannot read {path}: {error}"))?;
     let lines = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split('#').next());
-    hostlist::expand(&lines.collect::<Vec<_>>().join(","))
+    let hosts = hostlist::expand(&lines.collect::<Vec<_>>().join(","))?;
+    require!(!hosts.is_empty(), "{path} names no node");
+    Ok(hosts)
 }
 
 /// `[TYPE:]COUNT`.

@@ -19,7 +19,7 @@ pub struct Callback {
 impl Callback {
     /// Each has a new name and key, so that a step whose reply was lost finds no one and starts nothing.
     pub async fn open(program: &mut StepProgram) -> anyhow::Result<Self> {
-        program.callback = format!("berth-srun-{:032x}", fastrand::u128(..));
+        program.callback = format!("berth-srun-{:016x}", getrandom::u64()?);
         let local = std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(&program.callback)?)?;
         local.set_nonblocking(true)?;
         let (mut callback, dir) =

@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use berth_model::{Streams, file_pattern};
 use berth_proto::pb;
+use nix::poll::{PollFd, PollFlags, PollTimeout};
 use nix::sys::signal::{SigHandler, Signal};
 use nix::sys::termios::{self, SetArg, Termios};
+use std::os::fd::{AsFd, BorrowedFd};
 use tokio::sync::mpsc;
 
 pub struct Input {
@@ -62,7 +64,15 @@ impl Input {
                         std::thread::sleep(super::RETRY);
                         continue;
                     }
-                    read => read.unwrap_or(0),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        wait_for(io::stdin().as_fd(), PollFlags::POLLIN);
+                        continue;
+                    }
+                    read => read
+                        .inspect_err(|error| {
+                            crate::Launcher::Srun.say(format!("error: cannot read the input: {error}"))
+                        })
+                        .unwrap_or(0),
                 };
                 if sender.blocking_send(buffer[..count].into()).is_err() || count == 0 {
                     return;
@@ -71,6 +81,11 @@ impl Input {
         });
         Ok(receiver)
     }
+}
+
+/// For a stream that another process has made non-blocking.
+pub fn wait_for(stream: BorrowedFd, readiness: PollFlags) {
+    let _ = nix::poll::poll(&mut [PollFd::new(stream, readiness)], PollTimeout::NONE);
 }
 
 pub fn terminal_size() -> Option<pb::TerminalSize> {

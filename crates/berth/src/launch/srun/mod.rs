@@ -48,7 +48,9 @@ fn applies(line: &CommandLine, name: &str) -> bool {
                 && !["nodelist", "ntasks-per-node", "relative"].iter().any(|option| line.has(option))
         }
         "SLURM_NTASKS_PER_NODE" => !line.has("ntasks"),
-        "SLURM_GPUS_PER_TASK" => !["gres", "gpus", "gpus-per-node"].iter().any(|option| line.has(option)),
+        "SLURM_GPUS_PER_TASK" | "SLURM_NTASKS_PER_GPU" => {
+            !["gres", "gpus", "gpus-per-node"].iter().any(|option| line.has(option))
+        }
         _ => name == "SLURM_CPUS_PER_TASK",
     }
 }
@@ -74,7 +76,13 @@ pub async fn run(line: CommandLine) -> anyhow::Result<u8> {
         let step = &mut options.step;
         step.exact |=
             options.spec.request.cpus_per_task.is_some() || options.spec.request.sharing == Sharing::Exclusive;
-        let job = JobId(job.0.saturating_add(step.component));
+        let job = component(job, step.component).await?;
+        let names_gpus = line.value("gres").is_some_and(|list| list.to_string_lossy().contains("gpu"));
+        if (names_gpus || ["gpus", "gpus-per-node", "gpus-per-task"].iter().any(|option| line.has(option)))
+            && !options.spec.request.wants_gpus()
+        {
+            options.spec.request.gpus_per_node = Some(0);
+        }
         return Ok(run_step(None, job, name, &line, &options, &mut signals).await?.status());
     }
     let mut client = connection::connect().await?;
@@ -92,6 +100,7 @@ pub async fn run(line: CommandLine) -> anyhow::Result<u8> {
         min_nodes: Some(totals.nodes),
         cpus_per_task: asked.cpus_per_task,
         gpus_per_task: asked.gpus_per_task,
+        tasks_per_gpu: asked.tasks_per_gpu,
         gpu_model: asked.gpu_model,
         overcommit: asked.overcommit,
         ..Request::default()
@@ -99,6 +108,15 @@ pub async fn run(line: CommandLine) -> anyhow::Result<u8> {
     let exit = run_step(Some(client), receipt.job, name, &line, &options, &mut signals).await;
     allocation.release(*exit.as_ref().unwrap_or(&Exit { code: 1, signal: 0 })).await;
     Ok(exit?.status())
+}
+
+async fn component(job: JobId, index: u32) -> anyhow::Result<JobId> {
+    if index == 0 {
+        return Ok(job);
+    }
+    let filter = JobFilter::of(berth_model::JobRef { component: Some(index), ..job.into() });
+    let found = connection::connect().await?.jobs(&JobQuery { filter, ..JobQuery::default() }).await?;
+    Ok(found.first().with_context(|| format!("job {job} has no component {index}: check --het-group"))?.job.id)
 }
 
 async fn run_step(
@@ -125,7 +143,11 @@ async fn run_step(
         origin: None,
         terminal: wishes.terminal,
         gpus_per_task: request.gpus_per_task.filter(|_| !wishes.unbound_gpus),
-        request: Request { gpus_per_node: None, ..request.clone() },
+        request: Request {
+            gpus_per_node: None,
+            tasks_per_gpu: request.tasks_per_gpu.filter(|_| !wishes.unbound_gpus),
+            ..request.clone()
+        },
     };
     // As in Slurm, the tasks see the step's own name, or the one that the script has put in its place.
     let inherited = std::env::var("SLURM_JOB_NAME").ok().filter(|_| own_job() == Some(job));

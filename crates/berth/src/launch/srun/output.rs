@@ -7,7 +7,10 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use berth_model::{Job, Step, file_pattern};
+use berth_proto::pb::from_tasks;
 use bstr::ByteSlice;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use crate::launch::options::Options;
 
@@ -67,7 +70,19 @@ impl Output {
         })
     }
 
-    pub fn write(&mut self, rank: u32, is_error: bool, mut data: Vec<u8>) -> io::Result<()> {
+    /// Writes on a thread of its own, so that srun still hears signals while a reader is slow.
+    pub fn spawn(mut self) -> (mpsc::Sender<from_tasks::Output>, JoinHandle<io::Result<()>>) {
+        let (sender, mut chunks) = mpsc::channel(2);
+        let write_all = move || {
+            while let Some(from_tasks::Output { rank, is_error, data }) = chunks.blocking_recv() {
+                self.write(rank, is_error, data)?;
+            }
+            self.finish()
+        };
+        (sender, tokio::task::spawn_blocking(write_all))
+    }
+
+    fn write(&mut self, rank: u32, is_error: bool, mut data: Vec<u8>) -> io::Result<()> {
         let Some(stream) = self.streams.get_mut(rank as usize).map(|streams| &mut streams[usize::from(is_error)])
         else {
             return Ok(());
@@ -87,11 +102,20 @@ impl Output {
                 stream.labelled = !line.ends_with(b"\n");
             }
         }
-        self.files[stream.file].write_all(&data)
+        let (mut file, mut rest) = (&self.files[stream.file], &data[..]);
+        while !rest.is_empty() {
+            match file.write(rest) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    super::input::wait_for(file.as_fd(), nix::poll::PollFlags::POLLOUT)
+                }
+                written => rest = &rest[written?..],
+            }
+        }
+        Ok(())
     }
 
     /// Writes the last lines, which have no end.
-    pub fn finish(&mut self) -> io::Result<()> {
+    fn finish(&mut self) -> io::Result<()> {
         self.whole_lines = false;
         for rank in 0..self.streams.len() {
             for is_error in [false, true] {

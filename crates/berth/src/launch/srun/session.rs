@@ -21,6 +21,13 @@ use crate::launch::Launcher::Srun;
 use crate::launch::child::Signals;
 use crate::launch::options::StepOptions;
 
+/// How long a step that has been told to end waits for a reader that takes nothing.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+fn killed_by(signal: Signal) -> Exit {
+    Exit { code: 0, signal: signal as u32 }
+}
+
 struct Session<'a> {
     step: &'a Step,
     options: &'a StepOptions,
@@ -30,6 +37,7 @@ struct Session<'a> {
     /// When the remaining tasks are ended.
     deadline: Option<Instant>,
     notices: Vec<String>,
+    is_ending: bool,
 }
 
 struct Part {
@@ -43,7 +51,7 @@ pub async fn run(
     step: &Step,
     sockets: Vec<UnixStream>,
     input: Input,
-    mut output: Output,
+    output: Output,
     options: &StepOptions,
     signals: [&mut Signals; 2],
 ) -> anyhow::Result<Exit> {
@@ -69,20 +77,25 @@ pub async fn run(
         last_interrupt: None,
         deadline: None,
         notices: Vec::new(),
+        is_ending: false,
     };
     let readers = step.parts.iter().flat_map(|part| input.readers(&part.ranks)).collect();
     session.send(to_tasks::Kind::Start(to_tasks::Start { size: terminal_size(), readers })).await;
 
+    let ((writer, written), mut unwritten) = (output.spawn(), None);
     while session.parts.iter().any(|part| part.is_open) {
         let can_take_input = session.parts.iter().all(|part| !part.is_open || !part.is_behind);
         tokio::select! {
-            Some((index, message)) = news.recv() => match message {
-                Some(from_tasks::Kind::Output(from_tasks::Output { rank, is_error, data })) => match output.write(rank, is_error, data) {
-                    Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => return Ok(Exit { code: 0, signal: Signal::SIGPIPE as u32 }),
-                    written => anyhow::Context::context(written, "cannot write the tasks' output")?,
-                },
+            Some((index, message)) = news.recv(), if unwritten.is_none() => match message {
+                Some(from_tasks::Kind::Output(chunk)) => unwritten = Some(chunk),
                 message => session.hear(index, message).await?,
             },
+            room = writer.reserve(), if unwritten.is_some() => match room.ok().zip(unwritten.take()) {
+                Some((room, chunk)) => room.send(chunk),
+                None => break,
+            },
+            () = writer.closed() => break,
+            () = tokio::time::sleep(READER_PATIENCE), if unwritten.is_some() && session.is_ending => return Ok(killed_by(Signal::SIGTERM)),
             Some(chunk) = chunks.recv(), if can_take_input => {
                 session.parts.iter_mut().for_each(|part| part.is_behind = true);
                 session.send(to_tasks::Kind::Input(chunk)).await;
@@ -92,8 +105,16 @@ pub async fn run(
             () = tokio::time::sleep_until(session.deadline.unwrap_or_else(Instant::now)), if session.deadline.is_some() => session.terminate().await,
         }
     }
+    drop(writer);
+    let written = tokio::select! {
+        written = written => written?,
+        signal = ending.next() => return Ok(killed_by(signal)),
+    };
     drop(raw_mode);
-    output.finish()?;
+    match written {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => return Ok(killed_by(Signal::SIGPIPE)),
+        written => anyhow::Context::context(written, "cannot write the tasks' output")?,
+    }
     Ok(session.conclude())
 }
 
@@ -106,7 +127,7 @@ impl Session<'_> {
     }
 
     async fn terminate(&mut self) {
-        self.deadline = None;
+        (self.deadline, self.is_ending) = (None, true);
         self.send(to_tasks::Kind::Terminate(pb::Nothing {})).await;
     }
 
