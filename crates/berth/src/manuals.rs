@@ -10,6 +10,9 @@ use clap_complete::Shell;
 pub fn make_links(dir: &Path) -> anyhow::Result<()> {
     let executable = std::env::current_exe()?;
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    // Links beside the executable are relative, so that a package can be staged in one place and installed in another.
+    let is_beside = executable.parent() == Some(&dir.canonicalize()?);
+    let target = executable.file_name().filter(|_| is_beside).unwrap_or(executable.as_os_str());
     let launchers = crate::Launcher::ALL.map(crate::Launcher::name);
     for name in launchers.into_iter().chain(crate::listing::TOOLS.iter().map(|tool| tool.name)).chain(["berth"]) {
         let (link, fresh) = (dir.join(name), dir.join(format!(".{name}.new")));
@@ -22,7 +25,7 @@ pub fn make_links(dir: &Path) -> anyhow::Result<()> {
             link.display()
         );
         let _ = fs::remove_file(&fresh);
-        let made = std::os::unix::fs::symlink(&executable, &fresh).and_then(|()| fs::rename(&fresh, &link));
+        let made = std::os::unix::fs::symlink(target, &fresh).and_then(|()| fs::rename(&fresh, &link));
         made.with_context(|| format!("cannot make {}", link.display()))?;
     }
     Ok(())
