@@ -137,6 +137,11 @@ impl Cluster {
                 return self.start_elsewhere(job, format!("on {node}, {fault}"), now);
             }
         }
+        // srun may give up its allocation, as failed, before the node has said why.
+        if report.ending == Ending::OutOfMemory && job.spec.batch.is_none() {
+            job.cause.clone_from(&report.cause);
+            job.outcome = job.outcome.map(|outcome| if outcome == JobState::Failed { state } else { outcome });
+        }
         let (outcome, reason) = match report.ending {
             _ if report.key.step == StepId::EPILOG && job.steps.is_empty() => return self.finish(job, now),
             _ if job.state == JobState::Completing && job.steps.is_empty() => return self.clean_up(job, now),
@@ -149,7 +154,6 @@ impl Cluster {
             }
             // PSI/J, for one, fails on Slurm's own reason, OutOfMemory.
             Ending::OutOfMemory if is_batch => (state, Reason::NonZeroExitCode),
-            Ending::OutOfMemory => return self.put(Job { cause: report.cause, ..job }),
             _ if !is_batch => return self.put(job),
             Ending::LaunchFailed => (JobState::Failed, Reason::JobLaunchFailure),
             Ending::Lost => (JobState::Failed, Reason::SystemFailure),

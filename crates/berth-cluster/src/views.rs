@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_model::{
     ClusterView, Job, JobFilter, JobId, JobRef, JobState, JobView, Mebibytes, NodeSpec, NodeView, Partition, Reason,
-    Setting, Slot, Span, Statistics, Timestamp, limits,
+    Script, Scripts, Setting, Slot, Span, Statistics, Timestamp, limits,
 };
 use berth_sched::{Plan, WaitReasons};
 use itertools::{Either, Itertools};
@@ -108,20 +108,26 @@ impl Cluster {
         let config = &self.config;
         let depth =
             if config.reservation_depth == u32::MAX { "all".into() } else { config.reservation_depth.to_string() };
+        let Scripts { prolog, epilog, health_check } = &config.scripts;
+        let path = |script: Option<&Script>| script.map_or("(null)".into(), |script| script.path.display().to_string());
         let settings = [
             ("ClusterName", config.cluster_name.clone()),
+            ("Epilog", path(epilog.as_ref())),
             ("GpuDetection", if config.detect_gpus { "auto" } else { "off" }.into()),
             ("GresTypes", "gpu".into()),
+            ("HealthCheckProgram", path(health_check.as_ref().map(|(script, _)| script))),
             ("KillWait", format!("{} sec", config.kill_wait.seconds())),
             ("Licenses", config.licenses.iter().join(",")),
             ("MaxArraySize", (limits::ARRAY_INDEX + 1).to_string()),
             ("MaxScriptSize", Mebibytes(limits::SCRIPT_BYTES as u64 >> 20).to_string()),
             ("MinJobAge", format!("{} sec", config.min_job_age.seconds())),
             ("NEXT_JOB_ID", self.next_id.to_string()),
+            ("Prolog", path(prolog.as_ref())),
             ("QueueOrder", <&str>::from(config.order).into()),
             ("ReservationDepth", depth),
             ("SchedulerType", "sched/backfill".into()),
             ("SelectType", "select/cons_tres".into()),
+            ("TmpFS", config.tmp_fs.display().to_string()),
         ];
         settings.map(|(name, value)| Setting { name: name.into(), value }).into()
     }

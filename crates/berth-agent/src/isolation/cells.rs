@@ -85,8 +85,8 @@ impl Cells {
     fn furnish(&self, job: &Job, tmp_fs: &Path) -> anyhow::Result<Cell> {
         let share =
             job.shares().iter().find(|share| share.node == self.node).context("it has no share of this node")?;
-        let taken = self.jobs.values().filter(|other| !other.suspended).flat_map(|other| &other.cell.cores);
-        let cores = cores::choose(&self.isolation.cores, taken.copied(), share.cpus.max(1) as usize);
+        let taken = self.jobs.values().flat_map(|other| other.cell.cores.iter().map(|&core| (core, other.suspended)));
+        let cores = cores::choose(&self.isolation.cores, taken, share.cpus.max(1) as usize);
         let others = self.gpu_minors.iter().enumerate().filter(|(gpu, _)| !share.gpus.iter().contains(gpu));
         let limits = Limits {
             mebibytes: share.memory.0.max(LEAST_MEBIBYTES),

@@ -4,12 +4,16 @@ use itertools::Itertools;
 
 use crate::inventory::Core;
 
-/// Whole cores with this many threads, on one socket if one has room. `taken` names each core by its first
-/// thread, once for each job on it. Cores are shared only where the config declares more CPUs than there are.
-pub fn choose(cores: &[Core], taken: impl Iterator<Item = u32>, threads: usize) -> Vec<&Core> {
+/// Whole cores with this many threads, on one socket if one has room. `taken` has the first thread of each
+/// core of each job, and whether that job is suspended. A running job's core is shared only where the
+/// config declares more CPUs than there are.
+pub fn choose(cores: &[Core], taken: impl Iterator<Item = (u32, bool)>, threads: usize) -> Vec<&Core> {
+    if cores.is_empty() {
+        return Vec::new();
+    }
     let users = taken.counts();
-    let load = |core: &Core| users.get(&core.threads[0]).copied().unwrap_or(0);
-    let free = cores.iter().filter(|core| load(core) == 0);
+    let load = |core: &Core| [false, true].map(|suspended| *users.get(&(core.threads[0], suspended)).unwrap_or(&0));
+    let free = cores.iter().filter(|core| load(core) == [0, 0]);
     let room = free.flat_map(|core| core.threads.iter().map(|_| core.socket)).counts();
     let preference = |core: &&Core| {
         let room = room.get(&core.socket).copied().unwrap_or(0);
@@ -30,7 +34,7 @@ mod tests {
     /// Two sockets of three cores, with two threads each.
     fn chosen(taken: &[u32], threads: usize) -> Vec<u32> {
         let cores = (0..6).map(|core| Core { socket: core / 3, threads: vec![core, core + 6] }).collect_vec();
-        choose(&cores, taken.iter().copied(), threads).iter().map(|core| core.threads[0]).collect()
+        choose(&cores, taken.iter().map(|&core| (core, false)), threads).iter().map(|core| core.threads[0]).collect()
     }
 
     #[test]
@@ -44,5 +48,12 @@ mod tests {
     fn with_none_free_it_shares_the_least_used() {
         assert_eq!(chosen(&[0, 0, 1, 1, 2, 3, 3, 4, 4, 5], 4), [2, 5]);
         assert_eq!(chosen(&[], 100).len(), 6);
+    }
+
+    #[test]
+    fn a_suspended_jobs_core_is_taken_after_the_free_ones_and_before_a_running_jobs() {
+        let cores = (0..3).map(|core| Core { socket: 0, threads: vec![core] }).collect_vec();
+        let chosen = choose(&cores, [(0, false), (1, true)].into_iter(), 2);
+        assert_eq!(chosen.iter().map(|core| core.threads[0]).collect_vec(), [2, 1]);
     }
 }

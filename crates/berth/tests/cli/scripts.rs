@@ -30,6 +30,7 @@ fn the_prolog_and_the_epilog_run_once_on_each_node_around_all_steps() {
     for node in ["n1", "n2"] {
         assert_eq!(cluster.read(node), "prolog_slurmd 1\nstep\nstep\nepilog_slurmd 1 3:0");
     }
+    cluster.ok("scontrol show config | grep -x \"Prolog *= $PWD/prolog\"");
     assert_eq!(cluster.ok("sacct -nP -o JobID | xargs"), "1 1.batch 1.0 1.1");
 }
 
