@@ -95,7 +95,13 @@ impl Slot<'_> {
     }
 
     pub fn cell(&self) -> io::Result<Cell> {
-        Ok(prost::Message::decode(&*fs::read(self.path("cell"))?)?)
+        let record = fs::read(self.path("cell"))?;
+        // An agent was killed before it could write it. As a cell, it would hold a job to nothing.
+        if record.is_empty() {
+            self.remove_cell();
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(prost::Message::decode(&*record)?)
     }
 
     pub fn remove_cell(&self) {
@@ -115,7 +121,17 @@ impl Slot<'_> {
         socket::at(self.dir, &format!("{}.sock", self.name), UnixStream::connect)
     }
 
+    /// A claim that has gone means that no one wants the report any more.
     pub fn save_report(&self, report: &StepReport) -> io::Result<()> {
+        let saved = self.write_report(report);
+        if self.path("sock").try_exists()? {
+            return saved;
+        }
+        let _ = fs::remove_file(self.path("exit"));
+        Ok(())
+    }
+
+    fn write_report(&self, report: &StepReport) -> io::Result<()> {
         let mut file = File::create(self.path("new"))?;
         file.write_all(&report.to_bytes())?;
         file.sync_data()?;
@@ -128,7 +144,8 @@ impl Slot<'_> {
     }
 
     pub fn clear(&self) {
-        for extension in ["script", "log", "exit", "sock"] {
+        // The supervisor may be saving its report at this moment.
+        for extension in ["script", "log", "exit", "sock", "exit"] {
             let _ = fs::remove_file(self.path(extension));
         }
     }
