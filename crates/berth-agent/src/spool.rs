@@ -124,7 +124,7 @@ impl Slot<'_> {
     /// A claim that has gone means that no one wants the report any more.
     pub fn save_report(&self, report: &StepReport) -> io::Result<()> {
         let saved = self.write_report(report);
-        if self.path("sock").try_exists()? {
+        if self.is_claimed() {
             return saved;
         }
         let _ = fs::remove_file(self.path("exit"));

@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 
 use berth_model::{Control, Launch, Span, StepId, WarningSignal};
 
-/// A step's clock for its job's limit runs this far behind, so that the script is stopped before it
+/// A step follows its job's limit, or its cancellation, this far behind, so that the script is stopped before it
 /// can take the end of a step for the end of its work.
-const STEP_LAG: Span = Span(100);
+pub const STEP_LAG: Span = Span(100);
 
 #[derive(Clone, Copy)]
 pub enum Alarm {
     Warning(WarningSignal),
     JobLimit,
     StepLimit,
+    Cancel,
     Search,
     Kill,
     /// Kills the whole job, once its steps too have had their time.

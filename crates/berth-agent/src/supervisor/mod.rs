@@ -14,7 +14,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use alarms::{Alarm, Alarms};
+use alarms::{Alarm, Alarms, STEP_LAG};
 use berth_model::{Control, Ending, Exit, Launch, News, Order, StepId, StepOrder, StepReport, Usage};
 use berth_proto::{Wire, pb};
 use family::Family;
@@ -199,6 +199,9 @@ impl Supervisor<'_> {
             _ if self.report.is_some() || self.is_script() => {}
             StepOrder::Signal(signal) => self.family.signal_groups(signal),
             StepOrder::SignalShell(signal) => self.family.signal_tasks(signal),
+            StepOrder::Control(Control { terminate: true, .. }) if self.family.has_tasks() && self.is_below_batch() => {
+                self.alarms.set(Alarm::Cancel, STEP_LAG.duration())
+            }
             StepOrder::Control(Control { terminate: true, .. }) => self.stop(Ending::Terminated),
             StepOrder::Control(control) => {
                 self.alarms.follow(control);
@@ -216,6 +219,7 @@ impl Supervisor<'_> {
             Alarm::JobLimit => self.stop(Ending::JobTimedOut),
             Alarm::StepLimit => self.stop(Ending::StepTimedOut),
             Alarm::Search if family::machine_is_swamped() => self.alarms.set(Alarm::Search, SEARCH_DELAY),
+            Alarm::Cancel => self.stop(Ending::Terminated),
             Alarm::Search => self.family.terminate_strays(),
             Alarm::Stuck => {
                 let cause = format!("a process on {} cannot be killed", self.tasks.node());
@@ -330,6 +334,10 @@ impl Supervisor<'_> {
             let cause = if self.is_script() { script::last_words(&self.slot.log()) } else { String::new() };
             (self.stopping.unwrap_or(Ending::Exited), cause)
         }
+    }
+
+    fn is_below_batch(&self) -> bool {
+        self.launch.job.spec.batch.is_some() && self.launch.step.id != StepId::BATCH
     }
 
     fn is_script(&self) -> bool {
