@@ -10,3 +10,4 @@ mod oracle;
 mod order;
 mod placement;
 mod spelling;
+mod troubled_nodes;
