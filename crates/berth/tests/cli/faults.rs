@@ -73,7 +73,7 @@ fn no_job_is_lost_or_runs_twice_whatever_fails() {
         history.lines().map(|row| row.split_once('|').unwrap()).map(|(id, code)| (id.parse().unwrap(), code)).collect();
     assert_eq!((results.len() as u64, history.lines().count() as u64), (count(&site), count(&site)));
     assert!(results.iter().all(|(id, code)| *code == format!("{}:0", id % 5)));
-    site.cluster.wait_for("ls n?/spool | grep -c @ || true", "0");
+    site.cluster.wait_for("find n?/spool -name '*@*'", "");
     // Of each node's processes, only the agent's launcher is left.
     site.cluster.wait_for("grep -lszx \"$PWD/n[1-3]\" /proc/[0-9]*/cmdline | wc -l", "3");
 }

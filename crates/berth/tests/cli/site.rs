@@ -115,7 +115,7 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.cluster.run("tail -n 15 *.log").out);
+            eprintln!("{}", self.cluster.run("tail -n 5 *.log; ls n?/spool").out);
         }
     }
 }
