@@ -70,6 +70,8 @@ pub fn serve(dir: PathBuf) -> io::Result<()> {
     if procfs::process::Process::myself().and_then(|own| own.oom_score_adj()).is_ok_and(|score| score < 0) {
         let _ = std::fs::write("/proc/self/oom_score_adj", "0");
     }
+    // Searching text asks the CPU what it can do, once for each process. That is slow in a virtual machine.
+    std::hint::black_box(bstr::ByteSlice::find_byte(dir.as_os_str().as_encoded_bytes(), 0));
     while let Some(agent) = receive_socket() {
         // SAFETY: this process has one thread.
         if let Ok(ForkResult::Child) = unsafe { nix::unistd::fork() } {

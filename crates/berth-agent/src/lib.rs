@@ -5,6 +5,7 @@
 //!   └────── orders and news, on a socket ──┘ └── input and output, to srun
 //! ```
 
+mod groups;
 mod inventory;
 mod isolation;
 mod launcher;
@@ -97,8 +98,16 @@ impl<'a> Host<'a> {
         let has_gpus = nodes.iter().any(|(_, hardware)| !hardware.gpus.is_empty());
         let launcher_id = process.id().context("the launcher has ended")?;
         let isolation = Arc::new(isolation::Isolation::start(dir, launcher_id, reports_load, has_gpus).await?);
-        let machine =
-            Arc::new(node::Machine { spool, launcher, isolation, boot_id, reports_load, dir: dir.into(), controller });
+        let machine = Arc::new(node::Machine {
+            spool,
+            launcher,
+            isolation,
+            boot_id,
+            reports_load,
+            dir: dir.into(),
+            controller,
+            groups: Default::default(),
+        });
         let mut served = JoinSet::new();
         for (name, hardware) in nodes {
             let adopted = left_behind.remove(&name).unwrap_or_default();

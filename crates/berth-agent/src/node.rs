@@ -26,6 +26,7 @@ pub struct Machine {
     pub spool: Spool,
     pub launcher: Launcher,
     pub isolation: Arc<Isolation>,
+    pub groups: crate::groups::Groups,
     pub boot_id: String,
     pub reports_load: bool,
     pub dir: std::path::PathBuf,
@@ -153,6 +154,7 @@ impl Node {
                 step: Some(step),
                 program: Some(program),
                 tmp_fs,
+                groups,
                 ..
             })) => {
                 let key = StepKey::unpack(pb::StepKey { job: job.id, attempt: job.attempt, step: step.id })?;
@@ -164,6 +166,12 @@ impl Node {
                     let report = StepReport::without_exit(key, Ending::SetupFailed, format!("{error:#}"));
                     let _ = self.news.0.send(News::Ended(report));
                 } else {
+                    *groups = job
+                        .spec
+                        .iter()
+                        .flat_map(|spec| &spec.user)
+                        .flat_map(|user| self.machine.groups.of(user))
+                        .collect();
                     let Machine { dir, controller, launcher, .. } = &*self.machine;
                     let socket = crate::tunnel::route(program, dir, &self.name, controller.as_deref())
                         .and_then(|()| launcher.fork());

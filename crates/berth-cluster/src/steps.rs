@@ -83,6 +83,7 @@ impl Cluster {
             tmp_fs: self.config.tmp_fs.clone(),
             program,
             script: Vec::new(),
+            groups: Vec::new(),
         };
         for (part, StepPart { node, .. }) in (0..).zip(&step.parts).filter(|(_, part)| !part.ended) {
             self.effects.orders.push((node.clone(), Order::Launch(Box::new(Launch { part, ..launch.clone() }))));

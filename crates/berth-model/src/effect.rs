@@ -77,6 +77,8 @@ pub struct Launch {
     /// For a batch step, the controller adds the script and the context from the store.
     pub program: Arc<StepProgram>,
     pub script: Vec<u8>,
+    /// The user's, which the agent adds.
+    pub groups: Vec<u32>,
 }
 
 /// From a node to the controller.

@@ -179,7 +179,7 @@ structs! {
     Statistics: since submitted started completed cancelled failed pending running passes commits plans last_plan_depth;
 
     Control: job_time_left suspended terminate;
-    Launch: job components step part control kill_wait unkillable_after cluster_name tmp_fs program script;
+    Launch: job components step part control kill_wait groups unkillable_after cluster_name tmp_fs program script;
     StepReport: key ending exit usage ran_for cause;
     Hello: node hardware boot_id running ended;
 }

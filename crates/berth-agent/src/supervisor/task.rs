@@ -1,7 +1,7 @@
 //! Starts tasks. Whatever a user named is opened only after the process has become that user.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -173,7 +173,7 @@ impl<'a> Tasks<'a> {
     fn become_user(&self) -> anyhow::Result<()> {
         let user = &self.launch.job.spec.user;
         if unistd::geteuid().is_root() {
-            unistd::initgroups(&CString::new(user.name.as_str())?, user.gid.into())?;
+            unistd::setgroups(&self.launch.groups.iter().map(|&group| group.into()).collect_vec())?;
             unistd::setgid(user.gid.into())?;
         }
         unistd::setuid(user.uid.0.into()).with_context(|| format!("cannot become {}: run the agent as root", user.name))

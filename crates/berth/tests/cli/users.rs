@@ -66,3 +66,14 @@ fn an_ordinary_users_cluster_serves_only_them() {
     cluster.refuses(&format!("BERTH_DIR=own {BOB} sbatch --wrap true"), "Permission denied");
     cluster.refuses("BERTH_DIR=own ./berth sbatch --wrap true", "serves only");
 }
+
+#[test]
+fn a_job_has_its_users_groups_as_the_node_knows_them() {
+    let Some(mut cluster) = shared_cluster() else { return };
+    cluster.write("passwd", "ann:x:61001:61001::/:/bin/sh\n");
+    cluster.write("group", "lab:x:62000:ann\n");
+    let own_accounts = "mount --bind passwd /etc/passwd; mount --bind group /etc/group";
+    cluster.start(&format!("unshare --mount sh -c '{own_accounts}; exec berth up --emulate --config berth.toml'"));
+    cluster.wait_for_nodes();
+    assert_eq!(cluster.ok(&format!("{ANN} srun id -G")), "61001 62000");
+}
