@@ -47,9 +47,13 @@ pub fn make_root(tag: &str, launcher: u32, pins: bool, fences: bool) -> Cgroup {
         enable(&format!("{dir}/..")) && enable(dir)
     };
     let has_cpus = |dir: &String| ["cpuset.cpus", "cpuset.mems"].iter().all(|file| inherit(dir, file).is_ok());
+    let memory = made(memory).filter(|dir| !is_v2 || hands_down(dir, "memory"));
+    // A cgroup with processes refuses to hand down memory. It would hand down cpuset, but then its children
+    // could take no process.
+    let pins = pins && (!is_v2 || memory.is_some());
     Cgroup {
         is_v2,
-        memory: made(memory).filter(|dir| !is_v2 || hands_down(dir, "memory")),
+        memory,
         cpuset: made(cpuset.filter(|_| pins))
             .filter(|dir| if is_v2 { hands_down(dir, "cpuset") } else { has_cpus(dir) }),
         devices: made(devices.filter(|_| fences)).filter(|_| !is_v2 || device_filter::load(&[]).is_ok()),

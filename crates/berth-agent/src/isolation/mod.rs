@@ -52,7 +52,7 @@ impl Isolation {
         ];
         let gaps = gaps.iter().filter(|gap| gap.0).map(|gap| gap.1).join(", or ");
         if !gaps.is_empty() {
-            tracing::warn!("for want of cgroups, this agent cannot {gaps}. Run it as root, or in a delegated cgroup");
+            tracing::warn!("for want of cgroups, this agent cannot {gaps}. Run it as root, in a cgroup of its own");
         }
         Ok(Self {
             spool: Spool::of(dir),

@@ -184,6 +184,13 @@ fn without_cgroups_the_agent_uses_affinity_and_says_once_what_it_cannot_do() {
 }
 
 #[test]
+fn an_agent_that_shares_its_cgroup_with_others_still_runs_jobs() {
+    // Within a job, the agent asks systemd for no scope.
+    let cluster = started(NO_GPUS, &format!("env SLURM_JOB_ID=1 {OWN_HARDWARE}"));
+    assert_eq!(cluster.ok("srun echo ran"), "ran");
+}
+
+#[test]
 fn a_job_survives_systemctl_restart_of_both_daemons() {
     if !is_root() || !Path::new("/run/systemd/system").exists() {
         return;
