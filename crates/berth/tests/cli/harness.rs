@@ -128,6 +128,11 @@ impl Cluster {
         Outcome { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
     }
 
+    /// Whether this machine lets the test do that. Root in a container may not.
+    pub fn can(&self, script: &str) -> bool {
+        self.run(script).status == Some(0)
+    }
+
     /// The output of a script that must succeed.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {

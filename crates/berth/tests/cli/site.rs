@@ -1,4 +1,4 @@
-//! A cluster of several machines, each a network namespace with a directory. Only root can make one.
+//! A cluster of several machines, each a network namespace with a directory. Only root with `ip` can make one.
 
 use std::collections::HashMap;
 
@@ -24,8 +24,10 @@ pub struct Site {
 
 impl Site {
     pub fn new(more_config: &str) -> Option<Self> {
-        let cluster =
-            nix::unistd::geteuid().is_root().then(|| Cluster::stopped(&format!("{more_config}\n{CONFIG}")))?;
+        let cluster = Cluster::stopped(&format!("{more_config}\n{CONFIG}"));
+        if !cluster.can("PATH=$PATH:/usr/sbin:/sbin unshare --net --mount ip link add type veth") {
+            return None;
+        }
         let mut site = Self { cluster, keepers: HashMap::new(), daemons: HashMap::new() };
         site.cluster.ok(&format!("cp '{BERTH}' berth; chmod 755 berth; chmod 777 ."));
         for host in HOSTS.into_iter().chain(["switch"]) {

@@ -69,7 +69,7 @@ fn an_ordinary_users_cluster_serves_only_them() {
 
 #[test]
 fn a_job_has_its_users_groups_as_the_node_knows_them() {
-    let Some(mut cluster) = shared_cluster() else { return };
+    let Some(mut cluster) = shared_cluster().filter(|cluster| cluster.can("unshare --mount true")) else { return };
     cluster.write("passwd", "ann:x:61001:61001::/:/bin/sh\n");
     cluster.write("group", "lab:x:62000:ann\n");
     let own_accounts = "mount --bind passwd /etc/passwd; mount --bind group /etc/group";
