@@ -174,6 +174,8 @@ pub fn agent(options: AgentOptions) -> anyhow::Result<()> {
     let has_config = options.common.config.is_some();
     let daemon = Daemon::prepare(options.common)?;
     let serve = async {
+        // An agent has no config of its own to read again, and must not end for being asked to.
+        let _hangups = signal(SignalKind::hangup())?;
         if berth_trust::Identity::is_in(&daemon.dir) {
             anyhow::ensure!(
                 !has_config,

@@ -18,7 +18,7 @@ use berth_proto::pb;
 use bstr::ByteSlice;
 use itertools::Itertools;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::sys::resource::{getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, ForkResult};
 
@@ -211,8 +211,11 @@ impl<'a> Tasks<'a> {
         for (resource, limit) in
             program.context.limits.iter().filter_map(|limit| Some((crate::resource(&limit.name)?, limit)))
         {
-            let (_, hard) = getrlimit(resource)?;
-            setrlimit(resource, limit.soft.min(hard), hard)?;
+            let (soft, hard) = getrlimit(resource)?;
+            // RDMA needs what the node allows, and a login shell's limit is seldom enough.
+            if (resource, soft) != (Resource::RLIMIT_MEMLOCK, RLIM_INFINITY) {
+                setrlimit(resource, limit.soft.min(hard), hard)?;
+            }
         }
         let kind = if self.is_batch() { "the script's interpreter " } else { "" };
         Err(command.exec()).with_context(|| format!("cannot run {kind}{}", name.display()))

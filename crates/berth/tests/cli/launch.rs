@@ -4,10 +4,21 @@ use crate::harness::Cluster;
 
 #[test]
 fn a_job_has_its_submitters_directory_umask_limits_and_environment() {
-    let cluster = Cluster::small();
+    let mut cluster = Cluster::stopped(crate::harness::SMALL);
+    cluster.start("bash -c 'ulimit -Sl 48; exec berth up --emulate --config berth.toml'");
+    cluster.wait_for_nodes();
     let submit = "mkdir sub; cd sub; umask 027; ulimit -Sn 321; ulimit -Sl 32; export ODD=$'a\\n\\xe9'
         sbatch -QW -o out --wrap 'basename $PWD; umask; ulimit -n; ulimit -l; printf %s \"$ODD\" | od -An -tx1; ls /proc/self/fd'; xargs <out";
     assert_eq!(cluster.ok(submit), "sub 0027 321 32 61 0a e9 0 1 2 3");
+}
+
+#[test]
+fn a_job_keeps_the_unlimited_locked_memory_of_its_agent() {
+    let cluster = Cluster::stopped("");
+    if cluster.can("ulimit -l unlimited") {
+        let script = "ulimit -l unlimited; berth up -- bash -c 'ulimit -Sl 32; srun bash -c \"ulimit -l\"'";
+        assert_eq!(cluster.ok(script), "unlimited");
+    }
 }
 
 #[test]
