@@ -107,6 +107,18 @@ fn a_node_that_is_not_listed_joins_with_its_hardware() {
 }
 
 #[test]
+fn an_agent_renews_its_certificate_and_is_known_by_the_new_one() {
+    let Some(mut site) = Site::new("") else { return };
+    for _ in 0..2 {
+        site.kill("n1");
+        site.ok("n1", "cp n1/keys/node.crt old");
+        site.start("n1");
+        site.cluster.wait_for("! cmp -s old n1/keys/node.crt", "");
+        assert_eq!(site.cluster.ok(&site.on("login", ANN, "srun -w n1 printenv SLURMD_NODENAME")), "n1");
+    }
+}
+
+#[test]
 fn a_revoked_node_is_told_so_until_it_joins_again() {
     let Some(site) = Site::new("") else { return };
     site.ok("login", "berth revoke n2");
