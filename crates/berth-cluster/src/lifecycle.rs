@@ -98,40 +98,25 @@ impl Cluster {
 
     /// Starts the next attempt. One that a node's failure cut short keeps its place in the queue.
     pub(crate) fn queue_again(&mut self, last: Job, now: Timestamp) {
-        let Job {
-            id,
-            spec,
-            array,
-            hold,
-            rank,
-            requested,
-            memory,
-            time_limit,
-            attempt,
-            false_starts,
-            reason,
-            begin,
-            ..
-        } = last;
         let mut job = Job {
-            id,
-            spec,
-            array,
-            hold,
-            rank,
-            requested,
-            memory,
-            time_limit,
-            attempt: attempt + 1,
-            false_starts,
+            id: last.id,
+            spec: last.spec,
+            array: last.array,
+            hold: last.hold,
+            rank: last.rank,
+            requested: last.requested,
+            memory: last.memory,
+            time_limit: last.time_limit,
+            attempt: last.attempt + 1,
+            false_starts: last.false_starts,
             submitted: now,
-            begin,
+            begin: last.begin,
             ..Job::default()
         };
         let demand = self.demand(&job).ok();
         if let Some(demand) = &demand {
             job.time_limit = demand.minimum(0).time_limit;
-            if reason != Reason::NodeDown {
+            if last.reason != Reason::NodeDown {
                 job.rank = self.rank(job.spec.user.uid, demand, now) + Span::from_seconds(job.spec.nice.into());
             }
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Caller, Change, Config, Control, DeclaredNode, Drain, Ending, Hello, Job, JobState, NodeChoice, NodeCommand,
-    NodeName, NodeRecord, NodeSpec, NodeUpdate, Order, Partition, PartitionUpdate, Refusal, Span, StepId, StepKey,
-    StepOrder, StepReport, Timestamp, hostlist, limits, require,
+    Caller, Change, Config, Control, DeclaredNode, Drain, Ending, Hello, Job, JobState, NodeCommand, NodeName,
+    NodeRecord, NodeSpec, NodeUpdate, Order, Partition, PartitionUpdate, Refusal, Span, StepId, StepKey, StepOrder,
+    StepReport, Timestamp, hostlist, limits, require,
 };
 use berth_sched::{Scheduler, Site};
 use itertools::Itertools;
@@ -101,15 +101,12 @@ impl Cluster {
         self.change_node(node, |status| status.connected = false);
     }
 
-    /// Says whether the load can affect what starts.
-    pub fn node_load(&mut self, node: &NodeName, load: f32) -> bool {
-        let site = self.scheduler.site();
-        let limited = site.node(node).is_ok_and(|spec| spec.max_load.is_some());
-        let ranked = site.partitions().iter().any(|partition| partition.node_choice == NodeChoice::LeastLoad);
+    /// Only a node with `max_load` can come to fit a job by its load alone.
+    pub fn node_load(&mut self, node: &NodeName, load: f32) {
+        let limited = self.scheduler.site().node(node).is_ok_and(|spec| spec.max_load.is_some());
         let needs_pass = self.needs_pass;
         self.change_node(node, |status| status.load = load);
         self.needs_pass = needs_pass || limited;
-        limited || ranked
     }
 
     pub fn update_nodes(&mut self, caller: &Caller, update: &NodeUpdate, now: Timestamp) -> Result<(), Refusal> {

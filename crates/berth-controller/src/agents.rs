@@ -24,7 +24,7 @@ fn hear(writer: &mut Writer, node: &NodeName, news: News) {
         News::Ended(report) => writer.cluster.step_ended(node, report, writer.now),
         News::Stuck(report) => writer.cluster.step_is_stuck(node, report, writer.now),
         News::Usage(key, usage) => drop(writer.links.usage.send((key, usage))),
-        News::Load(load) => drop(writer.cluster.node_load(node, load)),
+        News::Load(load) => writer.cluster.node_load(node, load),
         News::Hello(_) => tracing::warn!("{node} said hello twice"),
     }
 }

@@ -72,9 +72,7 @@ impl Listing {
         }
         let ended =
             ids.into_iter().filter(|&id| id < self.snapshot.next_job_id).flat_map(move |id| self.attempts(id, since));
-        let ended = ended.map(|job| {
-            job.map(|job| JobView { reason: job.reason, job: job.into(), planned: None, ended_steps: Vec::new() })
-        });
+        let ended = ended.map(|job| job.map(|job| JobView::from(Arc::new(job))));
         let live = cluster.jobs(&query.filter).map(cluster.viewer(self.plan.as_deref())).map(Ok);
         let in_time = |view: &JobView| query.submitted_by.is_none_or(|by| view.job.submitted <= by);
         Ok(live.chain(ended).filter(move |view| view.as_ref().map_or(true, in_time)).map(|view| self.complete(view?)))

@@ -63,11 +63,7 @@ impl Service {
         if test_only {
             let (job, planned) =
                 aside(move || snapshot.cluster.test_submission(&caller, submission, &history, now())).await?;
-            return Ok(Receipt {
-                job: job.id,
-                cluster_name,
-                trial: Some(JobView { reason: job.reason, job, planned, ended_steps: Vec::new() }),
-            });
+            return Ok(Receipt { job: job.id, cluster_name, trial: Some(JobView { planned, ..job.into() }) });
         }
         let job = self.writer.ask(move |writer| {
             if let Some(job) = writer.store.receipt(caller.user.uid, key)? {

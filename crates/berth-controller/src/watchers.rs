@@ -20,7 +20,7 @@ pub struct Watchers {
 }
 
 fn message(cluster: &Cluster, jobs: impl IntoIterator<Item = Arc<Job>>) -> pb::JobViews {
-    let view = |job: Arc<Job>| JobView { reason: job.reason, job, planned: None, ended_steps: Vec::new() }.pack();
+    let view = |job: Arc<Job>| JobView::from(job).pack();
     pb::JobViews { items: jobs.into_iter().map(view).collect(), cluster_name: cluster.config().cluster_name.clone() }
 }
 

@@ -19,6 +19,12 @@ pub fn describes_a_job(name: &OsStr) -> bool {
     name.as_bytes().strip_prefix(b"SLURM_").is_some_and(slurms) || name == "SLURMD_NODENAME"
 }
 
+/// The name and the value in `NAME=value`.
+pub fn split_variable(variable: &[u8]) -> Option<(&OsStr, &OsStr)> {
+    let equals = variable.iter().position(|&byte| byte == b'=')?;
+    Some((OsStr::from_bytes(&variable[..equals]), OsStr::from_bytes(&variable[equals + 1..])))
+}
+
 /// `2(x3),1`.
 fn repeated(counts: impl Iterator<Item = u32>) -> String {
     let spell = |(times, count)| if times == 1 { format!("{count}") } else { format!("{count}(x{times})") };

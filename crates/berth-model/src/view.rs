@@ -83,6 +83,13 @@ pub struct Slot {
     pub nodes: Vec<crate::NodeShare>,
 }
 
+/// With only what the record itself says.
+impl From<Arc<Job>> for JobView {
+    fn from(job: Arc<Job>) -> Self {
+        Self { reason: job.reason, job, planned: None, ended_steps: Vec::new() }
+    }
+}
+
 impl Cycles {
     pub fn record(&mut self, took: std::time::Duration) {
         self.last = took.as_micros() as u64;

@@ -46,6 +46,11 @@ pub struct Daemon {
 /// In the state directory.
 pub const CONFIG: &str = "berth.toml";
 
+/// Only root's cluster serves other users.
+pub fn state_dir_mode() -> u32 {
+    if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 }
+}
+
 /// With this mode whatever the umask, since other users must be able to reach the sockets.
 pub fn make_dir(dir: &Path, mode: u32) -> anyhow::Result<()> {
     let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
@@ -66,8 +71,7 @@ impl Daemon {
         let given = options.config.map(std::path::absolute).transpose()?;
         let config_source = given.map_or(Source::FileIfPresent(dir.join(CONFIG)), Source::File);
         let config = config_source.load()?;
-        let mode = if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 };
-        make_dir(&dir, mode)?;
+        make_dir(&dir, state_dir_mode())?;
         make_dir(&dir.join("bin"), 0o755)?;
         manuals::make_links(&dir.join("bin"))?;
         // Each running step and each waiting command is an open socket.

@@ -12,7 +12,7 @@ use berth_model::{Exit, JobAction, JobFilter, Span, counted};
 use berth_proto::Client;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::daemons::{AgentOptions, Daemon, reconfigure_on_hangup, remove_socket, until_stopped};
+use crate::daemons::{AgentOptions, Daemon, reconfigure_on_hangup, remove_socket, state_dir_mode, until_stopped};
 use crate::launch::child;
 use crate::tool::block_on;
 
@@ -28,10 +28,7 @@ pub struct Options {
 pub fn run(Options { daemon: AgentOptions { mut common, emulate }, command }: Options) -> anyhow::Result<ExitCode> {
     let temporary = (common.dir.is_none() && !command.is_empty()).then(|| tempfile::tempdir_in("/tmp")).transpose()?;
     if let Some(dir) = &temporary {
-        std::fs::set_permissions(
-            dir,
-            Permissions::from_mode(if nix::unistd::geteuid().is_root() { 0o755 } else { 0o700 }),
-        )?;
+        std::fs::set_permissions(dir, Permissions::from_mode(state_dir_mode()))?;
         common.dir = Some(dir.path().into());
     }
     let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;

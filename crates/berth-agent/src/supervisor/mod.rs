@@ -248,10 +248,7 @@ impl Supervisor<'_> {
             Alarm::Purge if self.cell.cgroup.kill() => self.alarms.set(Alarm::Purge, SEARCH_DELAY),
             Alarm::Purge => {}
             Alarm::Save => {
-                self.report_is_safe |= self.report.as_ref().is_some_and(|report| {
-                    // With the spool gone, there is no one left to tell.
-                    self.slot.save_report(report).err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound)
-                });
+                self.report_is_safe |= self.report.as_ref().is_some_and(|report| self.slot.save_report(report).is_ok());
                 self.alarms.set(Alarm::Save, SAVE_DELAY);
             }
         }

@@ -6,14 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use berth_model::variables::Variables;
+use berth_model::variables::{Variables, split_variable};
 use berth_model::{Launch, StepId, printable};
 use bstr::ByteSlice;
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-
-use super::task::split_variable;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LAST_WORDS_BYTES: u64 = 200;

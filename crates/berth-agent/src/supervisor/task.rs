@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Context;
-use berth_model::variables::Variables;
+use berth_model::variables::{Variables, split_variable};
 use berth_model::{Launch, StepId, StepPart, file_pattern, printable};
 use berth_proto::pb;
 use bstr::ByteSlice;
@@ -57,10 +57,6 @@ pub fn create_output(path: &Path, append: bool) -> anyhow::Result<File> {
         _ => Err(error),
     });
     opened.with_context(|| format!("cannot write to {}", path.display()))
-}
-
-pub fn split_variable(variable: &[u8]) -> Option<(&OsStr, &OsStr)> {
-    variable.split_once_str("=").map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
 }
 
 impl<'a> Tasks<'a> {

@@ -1,9 +1,8 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Context;
-use berth_model::variables::Variables;
+use berth_model::variables::{Variables, split_variable};
 use berth_model::{Exit, JobState};
-use bstr::ByteSlice;
 
 use super::Launcher::Salloc;
 use super::allocation::Allocation;
@@ -38,9 +37,7 @@ pub async fn run(line: CommandLine) -> anyhow::Result<u8> {
     variables.0.extend(options.for_steps.iter().map(Into::into));
     let mut command = child::command(words);
     child::leave_parent_job(&mut command);
-    for (name, value) in variables.0.iter().filter_map(|variable| variable.as_bytes().split_once_str("=")) {
-        command.env(std::ffi::OsStr::from_bytes(name), std::ffi::OsStr::from_bytes(value));
-    }
+    command.envs(variables.0.iter().filter_map(|variable| split_variable(variable.as_bytes())));
     command.current_dir(&jobs[0].spec.work_dir);
 
     let revoked = async {
